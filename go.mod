@@ -5,6 +5,8 @@ go 1.26.0
 require (
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/pressly/goose/v3 v3.30.2
+	github.com/standard-webhooks/standard-webhooks/libraries v1.3.0
+	golang.org/x/net v0.64.0
 )
 
 require (

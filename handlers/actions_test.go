@@ -1,0 +1,122 @@
+package handlers_test
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/pgdue/pgdue/handlers"
+	"github.com/pgdue/pgdue/scheduler"
+)
+
+const (
+	shopKey = "whsec_c2hvcC1zaWduaW5nLWtleS1mb3ItdGVzdHM="
+	nextKey = "whsec_bmV4dC1zaWduaW5nLWtleS1mb3ItdGVzdHM="
+	trace   = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+)
+
+func newActions(t *testing.T, environ ...string) *handlers.Actions {
+	t.Helper()
+	actions, err := handlers.New(environ)
+	must(t, err)
+	return actions
+}
+
+func open(t *testing.T, h scheduler.Handler, environ ...string) scheduler.Action {
+	t.Helper()
+	action, err := newActions(t, environ...).Open(h)
+	must(t, err)
+	t.Cleanup(action.Close)
+	return action
+}
+
+func delivery(data string) *scheduler.Delivery {
+	return &scheduler.Delivery{
+		ID: "msg_1", Handler: "remind", TaskID: 7, Key: new("42"), Attempt: 1,
+		Timestamp: time.Date(2030, 1, 2, 4, 4, 5, 0, time.FixedZone("CET", 3600)),
+		Data:      json.RawMessage(data),
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s = %v, want %v", what, got, want)
+	}
+}
+
+func contains(t *testing.T, text, part string) {
+	t.Helper()
+	if !strings.Contains(text, part) {
+		t.Errorf("%q does not contain %q", text, part)
+	}
+}
+
+// wantAnswer checks what an error stands for, and a part of its message.
+func wantAnswer(t *testing.T, err error, want scheduler.Answer, message string) {
+	t.Helper()
+	if got, _ := scheduler.AnswerOf(err); got != want {
+		t.Fatalf("answer = %s (%v), want %s", got, err, want)
+	}
+	if err != nil {
+		contains(t, err.Error(), message)
+	}
+}
+
+// wantRefusal checks that err explains itself and quotes no secret: those of the tests hold "MARK".
+func wantRefusal(t *testing.T, err error, message string) {
+	t.Helper()
+	if err == nil {
+		t.Fatalf("no error, want %q", message)
+	}
+	contains(t, err.Error(), message)
+	if strings.Contains(err.Error(), "MARK") {
+		t.Errorf("the error quotes a secret: %v", err)
+	}
+}
+
+func TestBadSettingsAreRefusedByName(t *testing.T) {
+	for _, test := range []struct{ environ, message string }{
+		{"PGDUE_SECRET_SHOP=whsec_MARK!", `PGDUE_SECRET_SHOP must be "whsec_" and base64`},
+		{"PGDUE_SECRET_SHOP=whsec_", "openssl rand"},
+		{"PGDUE_SECRET_SHOP=" + shopKey + " MARK", "PGDUE_SECRET_SHOP"},
+	} {
+		_, err := handlers.New(strings.Split(test.environ, "\n"))
+		wantRefusal(t, err, test.message)
+	}
+}
+
+func TestHandlersThatCannotRunSayWhy(t *testing.T) {
+	actions := newActions(t, "HOME=/MARK", "PGDUE_SECRET_EMPTY=", "PGDUE_SECRET_TOKEN=MARK",
+		"PGDUE_SECRET_SLASH=12/MARK", "PGDUE_SECRET_LINES=MARK\nX-Other: 1", "PGDUE_SECRET_FTP=ftp://127.0.0.1/MARK")
+	const local = "http://127.0.0.1/"
+	withHeader := func(name, value string) scheduler.Handler {
+		return scheduler.Handler{URL: local, Secret: "none", Headers: map[string]string{name: value}}
+	}
+	for message, h := range map[string]scheduler.Handler{
+		"PGDUE_SECRET_SHOP is not set":        {URL: local, Secret: "shop"},
+		"PGDUE_SECRET_EMPTY is not set":       {URL: local, Secret: "EMPTY"},
+		"PGDUE_SECRET_HOME is not set":        {URL: local + "${HOME}", Secret: "none"},
+		`PGDUE_SECRET_TOKEN must be "whsec_"`: {URL: local, Secret: "TOKEN"},
+		"needs a secret":                      {URL: local},
+		"percent-encode it":                   {URL: "http://app:${SLASH}@127.0.0.1/", Secret: "none"},
+		"does not give a URL":                 {URL: "http://127.0.0.1:${TOKEN}/", Secret: "none"},
+		"must start with http://":             {URL: "${FTP}"},
+		`header "X-Key": PGDUE_SECRET_KEY`:    withHeader("X-Key", "${KEY}"),
+		"line break":                          withHeader("X-Key", "${LINES}"),
+		"not a valid name":                    withHeader("X Key", "1"),
+		"is set by pgdue":                     withHeader("webhook-id", "1"),
+		`go_func "absent" is not registered`:  {GoFunc: "absent"},
+	} {
+		_, err := actions.Open(h)
+		wantRefusal(t, err, message)
+	}
+}

@@ -1,0 +1,95 @@
+package handlers
+
+import (
+	"fmt"
+	"net/url"
+	"regexp"
+	"strings"
+)
+
+const secretPrefix = "PGDUE_SECRET_" //nolint:gosec // The start of a variable's name.
+
+var (
+	placeholder = regexp.MustCompile(`\$\{([^{}]*)\}`)
+	userinfo    = regexp.MustCompile(`://([^/?#]*)@`)
+)
+
+// readSecrets returns the PGDUE_SECRET_* variables by the name that handlers use for them.
+func readSecrets(env map[string]string) (map[string]string, error) {
+	secrets := map[string]string{}
+	for variable, value := range env {
+		name, isSecret := strings.CutPrefix(variable, secretPrefix)
+		if !isSecret || strings.TrimSpace(value) == "" {
+			continue
+		}
+		if strings.HasPrefix(strings.TrimSpace(value), signingKeyPrefix) {
+			if _, err := newSigner(value); err != nil {
+				return nil, fmt.Errorf("%s %w", variable, err)
+			}
+		}
+		secrets[name] = value
+	}
+	return secrets, nil
+}
+
+// keyring is how one handler gets at secrets: whatever it hands out, its redactor hides.
+// Errors quote the handler's own text, never what that expands to.
+type keyring struct {
+	*redactor
+	values map[string]string
+}
+
+func newKeyring(values map[string]string) *keyring {
+	k := &keyring{redactor: &redactor{}, values: values}
+	for name, value := range values {
+		// An endpoint or a Go function may know a secret that its handler does not name.
+		if len(value) >= distinctiveLength {
+			k.hideWithParts(value, "${"+name+"}")
+		}
+	}
+	return k
+}
+
+func (k *keyring) lookup(name string) (string, error) {
+	name = strings.TrimSpace(name)
+	if _, exact := k.values[name]; !exact {
+		name = strings.ToUpper(name)
+	}
+	value, found := k.values[name]
+	if !found {
+		return "", fmt.Errorf("%s%s is not set; set it in the daemon's environment", secretPrefix, name)
+	}
+	k.hideWithParts(value, "${"+name+"}")
+	return value, nil
+}
+
+// expand replaces each ${NAME} in text with that secret, verbatim.
+func (k *keyring) expand(text string) (expanded string, err error) {
+	expanded = placeholder.ReplaceAllStringFunc(text, func(match string) string {
+		value, missing := k.lookup(match[len("${") : len(match)-len("}")])
+		if err == nil {
+			err = missing
+		}
+		return value
+	})
+	return strings.TrimSpace(expanded), err
+}
+
+func (k *keyring) expandURL(text string) (*url.URL, error) {
+	expanded, err := k.expand(text)
+	if err != nil {
+		return nil, fmt.Errorf("url: %w", err)
+	}
+	// With one of these characters the URL may still parse, with part of the password as its host.
+	login, _ := k.expand(userinfo.FindString(text))
+	if strings.ContainsAny(strings.TrimPrefix(login, "://"), "/?#") {
+		return nil, fmt.Errorf("url %q: the user or password holds /, ? or #; percent-encode it in the secret, as in %%2F", text)
+	}
+	target, err := url.Parse(expanded)
+	if err != nil || target.Hostname() == "" || strings.Contains(target.RawQuery, " ") {
+		return nil, fmt.Errorf("url %q does not give a URL such as https://example.com/hook; "+
+			"percent-encode spaces and special characters, in secrets too", text)
+	}
+	k.hideLogin(target.User, "${password}")
+	return target, nil
+}

@@ -1,0 +1,222 @@
+package handlers
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/pgdue/pgdue/scheduler"
+)
+
+const (
+	// maxResponse is the most that is read of a response's headers, and of its body. It is more
+	// than history keeps because only a response that was read to its end leaves a reusable connection.
+	maxResponse = 64 << 10
+	// maxIdleConns is high so that the number of workers decides how many connections stay open.
+	maxIdleConns = 1 << 14
+	// excerptLength is how many characters of a response an error quotes.
+	excerptLength = 200
+	maxRetryAfter = 365 * 24 * time.Hour
+	dialTimeout   = 30 * time.Second
+)
+
+var reservedHeaders = []string{"Webhook-Id", "Webhook-Timestamp", "Webhook-Signature", "Content-Length", "Transfer-Encoding"}
+
+// webhook posts deliveries to one URL. It uses the transport without a client, which would follow
+// redirects and quote the URL in its errors.
+type webhook struct {
+	transport *http.Transport
+	request   *http.Request // What every delivery's request starts as.
+	body      bodyFunc
+	signer    *signer // Nil to send unsigned.
+	redactor  *redactor
+}
+
+func openWebhook(h scheduler.Handler, target *url.URL, secrets *keyring, proxyFor func(*url.URL) (*url.URL, error)) (scheduler.Action, error) {
+	signer, err := signerFor(h.Secret, secrets)
+	if err != nil {
+		return nil, err
+	}
+	header, err := webhookHeader(h.Headers, target.User, secrets)
+	if err != nil {
+		return nil, err
+	}
+	proxy, err := proxyFor(target)
+	if err != nil {
+		return nil, fmt.Errorf("choose a proxy: %w", err)
+	}
+	if proxy != nil {
+		secrets.hideLogin(proxy.User, "${proxy password}")
+	}
+	return &webhook{
+		transport: &http.Transport{
+			Proxy:                  http.ProxyURL(proxy),
+			DialContext:            (&net.Dialer{Timeout: dialTimeout}).DialContext,
+			TLSHandshakeTimeout:    dialTimeout,
+			ForceAttemptHTTP2:      true,
+			HTTP2:                  &http.HTTP2Config{SendPingTimeout: 5 * time.Second, PingTimeout: 5 * time.Second},
+			DisableCompression:     true,
+			MaxIdleConnsPerHost:    maxIdleConns,
+			IdleConnTimeout:        30 * time.Second,
+			MaxResponseHeaderBytes: maxResponse,
+		},
+		request:  &http.Request{Method: http.MethodPost, URL: target, Host: header.Get("Host"), Header: header},
+		body:     bodyFor(h.RawBody, header.Get("Content-Type")),
+		signer:   signer,
+		redactor: secrets.redactor,
+	}, nil
+}
+
+func signerFor(name string, secrets *keyring) (*signer, error) {
+	name = strings.TrimSpace(name)
+	if name == "" {
+		return nil, errors.New(`an http url needs a secret: "SHOP" signs with PGDUE_SECRET_SHOP, and "none" sends unsigned`)
+	}
+	if strings.EqualFold(name, "none") {
+		return nil, nil //nolint:nilnil // No signer is what was asked for.
+	}
+	secret, err := secrets.lookup(name)
+	if err != nil {
+		return nil, fmt.Errorf("secret %q: %w", name, err)
+	}
+	signer, err := newSigner(secret)
+	if err != nil {
+		return nil, fmt.Errorf("secret %q: %s%s %w", name, secretPrefix, strings.ToUpper(name), err)
+	}
+	return signer, nil
+}
+
+func webhookHeader(headers map[string]string, login *url.Userinfo, secrets *keyring) (http.Header, error) {
+	extra, contentType, err := expandHeaders(headers, secrets)
+	if err != nil {
+		return nil, err
+	}
+	header := http.Header{"Content-Type": {contentType}, "User-Agent": {"pgdue"}}
+	if login != nil {
+		header.Set("Authorization", "Basic "+basicCredentials(login))
+	}
+	for name, value := range extra {
+		if !httpguts.ValidHeaderFieldName(name) {
+			return nil, fmt.Errorf("header %q is not a valid name; write it as in X-Api-Key", name)
+		}
+		if slices.Contains(reservedHeaders, http.CanonicalHeaderKey(name)) {
+			return nil, fmt.Errorf("header %q is set by pgdue; remove it from headers", name)
+		}
+		header.Set(name, value)
+	}
+	return header, nil
+}
+
+func (w *webhook) Deliver(ctx context.Context, d *scheduler.Delivery) ([]byte, error) {
+	body, err := w.body(d)
+	if err != nil {
+		return nil, err
+	}
+	response, err := w.transport.RoundTrip(w.newRequest(ctx, d, body))
+	if err != nil {
+		return nil, fmt.Errorf("post the webhook: %w", err)
+	}
+	defer response.Body.Close()
+	result := w.read(response)
+	return result, answerTo(response, result)
+}
+
+func (w *webhook) newRequest(ctx context.Context, d *scheduler.Delivery, body []byte) *http.Request {
+	request := w.request.WithContext(ctx)
+	request.ContentLength = int64(len(body))
+	// With GetBody the transport sends again when a kept connection turns out closed before any write.
+	request.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+	if len(body) > 0 {
+		request.Body = io.NopCloser(bytes.NewReader(body))
+	}
+
+	timestamp := strconv.FormatInt(time.Now().Unix(), 10)
+	request.Header = maps.Clone(request.Header)
+	request.Header["Webhook-Id"] = []string{d.ID}
+	request.Header["Webhook-Timestamp"] = []string{timestamp}
+	if w.signer != nil {
+		request.Header["Webhook-Signature"] = []string{w.signer.sign(d.ID, timestamp, body)}
+	}
+	if d.Traceparent != "" {
+		request.Header["Traceparent"] = []string{d.Traceparent}
+	}
+	return request
+}
+
+// read returns the start of the body, redacted. A body that breaks off is no failure: the status
+// and the headers have given the answer.
+func (w *webhook) read(response *http.Response) []byte {
+	if response.ContentLength == 0 {
+		return nil
+	}
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxResponse))
+	if err != nil || len(body) == maxResponse {
+		return w.redactor.redactPrefix(body)
+	}
+	return w.redactor.redact(body)
+}
+
+func (w *webhook) Close() { w.transport.CloseIdleConnections() }
+
+// answerTo is the table of answers.
+func answerTo(response *http.Response, body []byte) error {
+	accepted := response.StatusCode/100 == 2
+	asked := response.Header.Get("Pgdue-Outcome")
+	switch outcome := strings.ToLower(asked); {
+	case outcome == "later":
+		return scheduler.Later(retryAfter(response.Header))
+	case outcome == "dead" || response.StatusCode == http.StatusGone:
+		return scheduler.Dead(errors.New(describe(response, body)))
+	case !accepted:
+		return scheduler.RetryAfter(errors.New(describe(response, body)), retryAfter(response.Header))
+	case outcome == "skipped":
+		return scheduler.Skip(describe(response, body))
+	case outcome == "" || outcome == "done":
+		return nil
+	default:
+		// Taking a misspelt "skipped" for done would set off whatever follows done.
+		return fmt.Errorf("HTTP %s with Pgdue-Outcome %q; send done, skipped, dead or later", response.Status, asked)
+	}
+}
+
+// describe puts a response in one line.
+func describe(response *http.Response, body []byte) string {
+	line := "HTTP " + response.Status
+	if location := response.Header.Get("Location"); location != "" && response.StatusCode/100 == 3 {
+		return line + ": redirects are not followed; the endpoint points to " + location
+	}
+	if excerpt := strings.Fields(fmt.Sprintf("%.*s", excerptLength, body)); len(excerpt) > 0 {
+		line += ": " + strings.Join(excerpt, " ")
+	}
+	return line
+}
+
+// retryAfter reads Retry-After, as seconds or as a date. It is zero if absent or malformed.
+func retryAfter(header http.Header) time.Duration {
+	value := header.Get("Retry-After")
+	if seconds, err := strconv.ParseFloat(value, 64); err == nil && seconds > 0 {
+		return time.Duration(min(seconds, maxRetryAfter.Seconds()) * float64(time.Second))
+	}
+	at, err := http.ParseTime(value)
+	if err != nil {
+		return 0
+	}
+	// The date is by the endpoint's clock, which need not agree with ours.
+	now, err := http.ParseTime(header.Get("Date"))
+	if err != nil {
+		now = time.Now()
+	}
+	return min(max(at.Sub(now), 0), maxRetryAfter)
+}
