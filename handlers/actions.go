@@ -9,7 +9,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/mail"
 	"net/url"
+	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpproxy"
@@ -21,6 +23,8 @@ import (
 type Actions struct {
 	secrets map[string]string
 	proxy   func(*url.URL) (*url.URL, error)
+	smtp    *smtpServer
+	from    *mail.Address
 	funcs   map[string]goFunc
 }
 
@@ -42,12 +46,26 @@ func New(environ []string) (*Actions, error) {
 		HTTPSProxy: cmp.Or(env["HTTPS_PROXY"], env["https_proxy"]),
 		NoProxy:    cmp.Or(env["NO_PROXY"], env["no_proxy"]),
 	}
-	return &Actions{secrets: secrets, proxy: proxy.ProxyFunc(), funcs: map[string]goFunc{}}, nil
+	a := &Actions{secrets: secrets, proxy: proxy.ProxyFunc(), funcs: map[string]goFunc{}}
+	if text := strings.TrimSpace(env["PGDUE_SMTP_URL"]); text != "" {
+		if a.smtp, err = parseSMTPURL(text); err != nil {
+			return nil, fmt.Errorf("PGDUE_SMTP_URL %w; for example %s", err, smtpExample)
+		}
+	}
+	if text := strings.TrimSpace(env["PGDUE_EMAIL_FROM"]); text != "" {
+		if a.from, err = parseAddress(text); err != nil {
+			return nil, fmt.Errorf("PGDUE_EMAIL_FROM: %w", err)
+		}
+	}
+	return a, nil
 }
 
 // Open prepares the action of a handler, without touching the network. The scheduler calls it.
 func (a *Actions) Open(h scheduler.Handler) (scheduler.Action, error) {
 	secrets := newKeyring(a.secrets)
+	if a.smtp != nil && len(a.smtp.password) >= distinctiveLength {
+		a.smtp.hideLogin(secrets.redactor)
+	}
 	action, err := a.open(h, secrets)
 	if err != nil {
 		return nil, err
@@ -59,6 +77,8 @@ func (a *Actions) open(h scheduler.Handler, secrets *keyring) (scheduler.Action,
 	switch {
 	case h.GoFunc != "":
 		return a.openGoFunc(h.GoFunc)
+	case h.EmailTo != "":
+		return openEmail(h, a.smtp, a.from, secrets)
 	case h.URL == "":
 		return nil, errors.New("the handler has no url, email_to or go_func")
 	}
@@ -69,7 +89,19 @@ func (a *Actions) open(h scheduler.Handler, secrets *keyring) (scheduler.Action,
 	switch target.Scheme {
 	case "http", "https":
 		return openWebhook(h, target, secrets, a.proxy)
+	case "amqp", "amqps":
+		return openAMQP(h, target, secrets)
 	default:
 		return nil, fmt.Errorf("url %q must start with http://, https://, amqp:// or amqps://", h.URL)
 	}
+}
+
+// hasOtherThan reports whether a URL has a parameter that would be ignored, such as a misspelt one.
+func hasOtherThan(parameters url.Values, known ...string) bool {
+	for name := range parameters {
+		if !slices.Contains(known, name) {
+			return true
+		}
+	}
+	return false
 }

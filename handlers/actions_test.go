@@ -88,8 +88,17 @@ func TestBadSettingsAreRefusedByName(t *testing.T) {
 		{"PGDUE_SECRET_SHOP=whsec_MARK!", `PGDUE_SECRET_SHOP must be "whsec_" and base64`},
 		{"PGDUE_SECRET_SHOP=whsec_", "openssl rand"},
 		{"PGDUE_SECRET_SHOP=" + shopKey + " MARK", "PGDUE_SECRET_SHOP"},
+		{"PGDUE_SMTP_URL=app:MARK@127.0.0.1", "PGDUE_SMTP_URL must be an smtp:// or smtps:// URL"},
+		{"PGDUE_SMTP_URL=smtp://app:MARK/x@127.0.0.1", "for example smtp://"},
+		{"PGDUE_SMTP_URL=smtp://app:12/MARK@127.0.0.1", "percent-encoded"},
+		{"PGDUE_SMTP_URL=smtp://app:12?MARK@127.0.0.1", "only the parameters"},
+		{"PGDUE_SMTP_URL=smtp://app:MARK@127.0.0.1:70000", "port"},
+		{"PGDUE_SMTP_URL=smtp://127.0.0.1?tls=maybe", "tls=off"},
+		{"PGDUE_SMTP_URL=smtps://127.0.0.1?tls=off", "tls=off"},
+		{"PGDUE_SMTP_URL=smtp://127.0.0.1?cacertfile=absent.pem", "cacertfile"},
+		{"PGDUE_EMAIL_FROM=shop", `PGDUE_EMAIL_FROM: "shop" is not one address such as`},
 	} {
-		_, err := handlers.New(strings.Split(test.environ, "\n"))
+		_, err := handlers.New([]string{test.environ})
 		wantRefusal(t, err, test.message)
 	}
 }
@@ -102,19 +111,28 @@ func TestHandlersThatCannotRunSayWhy(t *testing.T) {
 		return scheduler.Handler{URL: local, Secret: "none", Headers: map[string]string{name: value}}
 	}
 	for message, h := range map[string]scheduler.Handler{
-		"PGDUE_SECRET_SHOP is not set":        {URL: local, Secret: "shop"},
-		"PGDUE_SECRET_EMPTY is not set":       {URL: local, Secret: "EMPTY"},
-		"PGDUE_SECRET_HOME is not set":        {URL: local + "${HOME}", Secret: "none"},
-		`PGDUE_SECRET_TOKEN must be "whsec_"`: {URL: local, Secret: "TOKEN"},
-		"needs a secret":                      {URL: local},
-		"percent-encode it":                   {URL: "http://app:${SLASH}@127.0.0.1/", Secret: "none"},
-		"does not give a URL":                 {URL: "http://127.0.0.1:${TOKEN}/", Secret: "none"},
-		"must start with http://":             {URL: "${FTP}"},
-		`header "X-Key": PGDUE_SECRET_KEY`:    withHeader("X-Key", "${KEY}"),
-		"line break":                          withHeader("X-Key", "${LINES}"),
-		"not a valid name":                    withHeader("X Key", "1"),
-		"is set by pgdue":                     withHeader("webhook-id", "1"),
-		`go_func "absent" is not registered`:  {GoFunc: "absent"},
+		"PGDUE_SECRET_SHOP is not set":         {URL: local, Secret: "shop"},
+		"PGDUE_SECRET_EMPTY is not set":        {URL: local, Secret: "EMPTY"},
+		"PGDUE_SECRET_HOME is not set":         {URL: local + "${HOME}", Secret: "none"},
+		`PGDUE_SECRET_TOKEN must be "whsec_"`:  {URL: local, Secret: "TOKEN"},
+		"needs a secret":                       {URL: local},
+		"percent-encode it":                    {URL: "http://app:${SLASH}@127.0.0.1/", Secret: "none"},
+		"does not give a URL":                  {URL: "http://127.0.0.1:${TOKEN}/", Secret: "none"},
+		"must start with http://":              {URL: "${FTP}"},
+		`header "X-Key": PGDUE_SECRET_KEY`:     withHeader("X-Key", "${KEY}"),
+		"line break":                           withHeader("X-Key", "${LINES}"),
+		"not a valid name":                     withHeader("X Key", "1"),
+		"is set by pgdue":                      withHeader("webhook-id", "1"),
+		`go_func "absent" is not registered`:   {GoFunc: "absent"},
+		"PGDUE_SMTP_URL is not set":            {EmailTo: "a@example.com", EmailText: "x"},
+		"email_subject:1: unclosed action":     {EmailTo: "a@example.com", EmailSubject: "{{.key"},
+		"email_html: ends in a non-text":       {EmailTo: "a@example.com", EmailHTML: `<a href="{{.key}}`},
+		`header "bcc" is set by pgdue`:         {EmailTo: "a@example.com", Headers: map[string]string{"bcc": "b@example.com"}},
+		`header "From" must be one address`:    {EmailTo: "a@example.com", Headers: map[string]string{"From": "${TOKEN}"}},
+		"does not say where to publish":        {URL: "amqp://app:${TOKEN}@127.0.0.1/"},
+		"unknown parameter; it takes exchange": {URL: "amqp://127.0.0.1/?exchange=a&routingkey=b"},
+		"malformed":                            {URL: "amqp://127.0.0.1/?exchange=a&heartbeat=${TOKEN}"},
+		"shorten the one that has 256":         {URL: "amqp://127.0.0.1/?exchange=" + strings.Repeat("x", 256)},
 	} {
 		_, err := actions.Open(h)
 		wantRefusal(t, err, message)

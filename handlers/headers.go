@@ -3,6 +3,7 @@ package handlers
 import (
 	"fmt"
 	"maps"
+	"net/textproto"
 	"slices"
 	"strings"
 
@@ -11,8 +12,8 @@ import (
 
 // expandHeaders returns a handler's headers with their secrets filled in, and apart from them the
 // content type.
-func expandHeaders(headers map[string]string, secrets *keyring) (expanded map[string]string, contentType string, err error) {
-	expanded, contentType = map[string]string{}, jsonType
+func expandHeaders(headers map[string]string, reserved []string, secrets *keyring) (map[string]string, string, error) {
+	expanded, contentType := map[string]string{}, jsonType
 	for _, name := range slices.Sorted(maps.Keys(headers)) {
 		value, err := secrets.expand(headers[name])
 		if err != nil {
@@ -21,9 +22,15 @@ func expandHeaders(headers map[string]string, secrets *keyring) (expanded map[st
 		if !httpguts.ValidHeaderFieldValue(value) {
 			return nil, "", fmt.Errorf("header %q: the value holds a line break or a control character; remove it", name)
 		}
-		if name = strings.TrimSpace(name); strings.EqualFold(name, "Content-Type") {
+		name = strings.TrimSpace(name)
+		switch canonical := textproto.CanonicalMIMEHeaderKey(name); {
+		case !httpguts.ValidHeaderFieldName(name):
+			return nil, "", fmt.Errorf("header %q is not a valid name; write it as in X-Api-Key", name)
+		case slices.Contains(reserved, canonical):
+			return nil, "", fmt.Errorf("header %q is set by pgdue; remove it from headers", name)
+		case canonical == "Content-Type":
 			contentType = value
-		} else {
+		default:
 			expanded[name] = value
 		}
 	}

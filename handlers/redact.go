@@ -20,6 +20,7 @@ const (
 	distinctiveLength = 8
 	// longestEscape is the most bytes that one escaped byte takes, as in \u002f.
 	longestEscape = 6
+	passwordMask  = "${password}"
 )
 
 var alphanumerics = regexp.MustCompile(`[A-Za-z0-9]+`)
@@ -100,11 +101,11 @@ func (r *redactor) hideWithParts(secret, mask string) {
 }
 
 // hideLogin masks the password of a URL, and the form that it takes in an Authorization header.
-func (r *redactor) hideLogin(login *url.Userinfo, mask string) {
+func (r *redactor) hideLogin(login *url.Userinfo) {
 	if login != nil {
 		password, _ := login.Password()
-		r.hide(password, mask)
-		r.hide(basicCredentials(login), mask)
+		r.hide(password, passwordMask)
+		r.hide(basicCredentials(login), passwordMask)
 	}
 }
 

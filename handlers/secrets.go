@@ -90,6 +90,6 @@ func (k *keyring) expandURL(text string) (*url.URL, error) {
 		return nil, fmt.Errorf("url %q does not give a URL such as https://example.com/hook; "+
 			"percent-encode spaces and special characters, in secrets too", text)
 	}
-	k.hideLogin(target.User, "${password}")
+	k.hideLogin(target.User)
 	return target, nil
 }

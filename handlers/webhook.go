@@ -7,15 +7,11 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net"
 	"net/http"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
-
-	"golang.org/x/net/http/httpguts"
 
 	"github.com/pgdue/pgdue/scheduler"
 )
@@ -24,15 +20,12 @@ const (
 	// maxResponse is the most that is read of a response's headers, and of its body. It is more
 	// than history keeps because only a response that was read to its end leaves a reusable connection.
 	maxResponse = 64 << 10
-	// maxIdleConns is high so that the number of workers decides how many connections stay open.
-	maxIdleConns = 1 << 14
 	// excerptLength is how many characters of a response an error quotes.
 	excerptLength = 200
 	maxRetryAfter = 365 * 24 * time.Hour
-	dialTimeout   = 30 * time.Second
 )
 
-var reservedHeaders = []string{"Webhook-Id", "Webhook-Timestamp", "Webhook-Signature", "Content-Length", "Transfer-Encoding"}
+var reservedHTTPHeaders = []string{"Webhook-Id", "Webhook-Timestamp", "Webhook-Signature", "Content-Length", "Transfer-Encoding"}
 
 // webhook posts deliveries to one URL. It uses the transport without a client, which would follow
 // redirects and quote the URL in its errors.
@@ -58,18 +51,18 @@ func openWebhook(h scheduler.Handler, target *url.URL, secrets *keyring, proxyFo
 		return nil, fmt.Errorf("choose a proxy: %w", err)
 	}
 	if proxy != nil {
-		secrets.hideLogin(proxy.User, "${proxy password}")
+		secrets.hideLogin(proxy.User)
 	}
 	return &webhook{
 		transport: &http.Transport{
 			Proxy:                  http.ProxyURL(proxy),
-			DialContext:            (&net.Dialer{Timeout: dialTimeout}).DialContext,
+			DialContext:            dialer.DialContext,
 			TLSHandshakeTimeout:    dialTimeout,
 			ForceAttemptHTTP2:      true,
 			HTTP2:                  &http.HTTP2Config{SendPingTimeout: 5 * time.Second, PingTimeout: 5 * time.Second},
 			DisableCompression:     true,
 			MaxIdleConnsPerHost:    maxIdleConns,
-			IdleConnTimeout:        30 * time.Second,
+			IdleConnTimeout:        idleTimeout,
 			MaxResponseHeaderBytes: maxResponse,
 		},
 		request:  &http.Request{Method: http.MethodPost, URL: target, Host: header.Get("Host"), Header: header},
@@ -99,7 +92,7 @@ func signerFor(name string, secrets *keyring) (*signer, error) {
 }
 
 func webhookHeader(headers map[string]string, login *url.Userinfo, secrets *keyring) (http.Header, error) {
-	extra, contentType, err := expandHeaders(headers, secrets)
+	extra, contentType, err := expandHeaders(headers, reservedHTTPHeaders, secrets)
 	if err != nil {
 		return nil, err
 	}
@@ -108,12 +101,6 @@ func webhookHeader(headers map[string]string, login *url.Userinfo, secrets *keyr
 		header.Set("Authorization", "Basic "+basicCredentials(login))
 	}
 	for name, value := range extra {
-		if !httpguts.ValidHeaderFieldName(name) {
-			return nil, fmt.Errorf("header %q is not a valid name; write it as in X-Api-Key", name)
-		}
-		if slices.Contains(reservedHeaders, http.CanonicalHeaderKey(name)) {
-			return nil, fmt.Errorf("header %q is set by pgdue; remove it from headers", name)
-		}
 		header.Set(name, value)
 	}
 	return header, nil

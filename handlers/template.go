@@ -1,0 +1,127 @@
+package handlers
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	htmltemplate "html/template"
+	"io"
+	"strings"
+	"text/template"
+	"text/template/parse"
+
+	"github.com/pgdue/pgdue/scheduler"
+)
+
+const (
+	maxRendered = 10 << 20
+	printFunc   = "_print"
+)
+
+type renderer interface {
+	Execute(w io.Writer, fields any) error
+}
+
+// parseText parses a template in which every printed value passes through escape.
+func parseText(column, source string, escape func(string) string) (renderer, error) {
+	funcs := template.FuncMap{printFunc: func(value any) string { return escape(printed(value)) }}
+	root, err := template.New(column).Option("missingkey=error").Funcs(funcs).Parse(source)
+	if err != nil {
+		return nil, err
+	}
+	for _, defined := range root.Templates() {
+		pipeToPrint(defined.Root)
+	}
+	return root, nil
+}
+
+// pipeToPrint turns each {{x}} into {{x | _print}}, which is how html/template escapes.
+func pipeToPrint(list *parse.ListNode) {
+	if list == nil {
+		return
+	}
+	for _, node := range list.Nodes {
+		var branch parse.BranchNode
+		switch node := node.(type) {
+		case *parse.ActionNode:
+			if len(node.Pipe.Decl) == 0 {
+				call := &parse.CommandNode{NodeType: parse.NodeCommand, Args: []parse.Node{parse.NewIdentifier(printFunc)}}
+				node.Pipe.Cmds = append(node.Pipe.Cmds, call)
+			}
+		case *parse.IfNode:
+			branch = node.BranchNode
+		case *parse.RangeNode:
+			branch = node.BranchNode
+		case *parse.WithNode:
+			branch = node.BranchNode
+		}
+		pipeToPrint(branch.List)
+		pipeToPrint(branch.ElseList)
+	}
+}
+
+// printed gives null as nothing, where text/template would write "<no value>".
+func printed(value any) string {
+	if value == nil {
+		return ""
+	}
+	return fmt.Sprint(value)
+}
+
+func parseHTML(column, source string) (renderer, error) {
+	root, err := htmltemplate.New(column).Option("missingkey=error").Parse(source)
+	if err != nil {
+		return nil, err
+	}
+	// Faults in the markup, such as an unclosed attribute, show only on the first run.
+	if fault, found := errors.AsType[*htmltemplate.Error](root.Execute(io.Discard, nil)); found {
+		return nil, fault
+	}
+	return root, nil
+}
+
+// templateFields returns a delivery's standard body as templates see it.
+func templateFields(d *scheduler.Delivery) (any, error) {
+	decoder := json.NewDecoder(bytes.NewReader(envelope(d)))
+	decoder.UseNumber()
+	var fields any
+	if err := decoder.Decode(&fields); err != nil {
+		return nil, fmt.Errorf("read data: %w", err)
+	}
+	return withIntegers(fields), nil
+}
+
+// withIntegers lets templates compare whole numbers. Other numbers stay text, and keep their digits.
+func withIntegers(value any) any {
+	switch value := value.(type) {
+	case json.Number:
+		if integer, err := value.Int64(); err == nil {
+			return integer
+		}
+	case map[string]any:
+		for name, field := range value {
+			value[name] = withIntegers(field)
+		}
+	case []any:
+		for i, element := range value {
+			value[i] = withIntegers(element)
+		}
+	}
+	return value
+}
+
+func render(r renderer, fields any) (string, error) {
+	var out boundedText
+	err := r.Execute(&out, fields)
+	return out.text.String(), err
+}
+
+type boundedText struct{ text strings.Builder }
+
+func (b *boundedText) Write(p []byte) (int, error) {
+	if b.text.Len()+len(p) > maxRendered {
+		return 0, fmt.Errorf("an email template gives more than %d MiB; send a link instead", maxRendered>>20)
+	}
+	return b.text.Write(p)
+}
