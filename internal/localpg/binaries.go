@@ -29,6 +29,10 @@ func BinDir() (string, error) {
 		candidates = append(candidates, found...)
 	}
 	for _, initdb := range candidates {
+		initdb, err := filepath.EvalSymlinks(initdb)
+		if err != nil {
+			continue
+		}
 		// Homebrew's libpq has initdb, but no server.
 		dir := filepath.Dir(initdb)
 		if _, err := exec.LookPath(filepath.Join(dir, "postgres")); err == nil {

@@ -66,10 +66,9 @@ func (s *Server) Stop() error {
 	if s.janitor.ProcessState != nil {
 		return nil
 	}
-	if err := errors.Join(s.lifeline.Close(), s.janitor.Wait()); err != nil {
-		return fmt.Errorf("remove the server in %s: %w", s.dir, err)
-	}
-	return nil
+	_ = s.lifeline.Close()
+	_ = s.janitor.Wait() // fails where TMPDIR lets only this user remove the emptied directory
+	return os.RemoveAll(s.dir)
 }
 
 // Shutdown ends the server in order, and keeps its files for [Server.Resume].
@@ -189,4 +188,20 @@ func (s *Server) command(ctx context.Context, path string, args ...string) *exec
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "LC_ALL=C"}
 	cmd.SysProcAttr = s.owner.attributes()
 	return cmd
+}
+
+// DropRoot makes cmd run as the user that servers run as, and gives that user the paths.
+// It is for companions that refuse root as PostgreSQL does, such as PgBouncer.
+func DropRoot(cmd *exec.Cmd, paths ...string) error {
+	owner, err := findOwner()
+	if err != nil {
+		return err
+	}
+	cmd.SysProcAttr = owner.attributes()
+	for _, path := range paths {
+		if err := owner.give(path); err != nil {
+			return err
+		}
+	}
+	return nil
 }

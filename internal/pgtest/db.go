@@ -18,6 +18,9 @@ import (
 // Zone is every test database's time zone. Its odd offset and summer time expose code that assumes UTC.
 const Zone = "Pacific/Chatham"
 
+// uncached keeps no statement from one query to the next, since tests alter tables.
+const uncached = pgx.QueryExecModeDescribeExec
+
 // DB is a database that lasts as long as one test.
 type DB struct {
 	Session
@@ -82,16 +85,16 @@ func create(t testing.TB, s server, name, template string) *DB {
 	check(t, s.exec(
 		"CREATE DATABASE "+name+" TEMPLATE "+template,
 		"ALTER DATABASE "+name+" SET timezone = '"+Zone+"'"))
-	return connect(t, s, name, s.databaseURL(name))
+	return connect(t, s, name, s.databaseURL(name), uncached)
 }
 
-func connect(t testing.TB, s server, name, address string) *DB {
+func connect(t testing.TB, s server, name, address string, mode pgx.QueryExecMode) *DB {
 	t.Helper()
 	cfg, err := pgxpool.ParseConfig(address)
 	check(t, err)
 	cfg.MaxConns = 16
-	// Tests alter tables and restart servers, which cached statements and idle connections do not survive.
-	cfg.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeDescribeExec
+	cfg.ConnConfig.DefaultQueryExecMode = mode
+	// Tests restart servers, which idle connections do not survive.
 	cfg.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return true }
 	pool, err := pgxpool.NewWithConfig(context.Background(), cfg)
 	check(t, err)
@@ -123,7 +126,7 @@ func (db *DB) Role(options ...string) *Role {
 	check(db.t, db.server.exec(fmt.Sprintf("CREATE ROLE %s LOGIN PASSWORD '%s' %s", name, password, strings.Join(options, " "))))
 	login := db.server
 	login.url.User = url.UserPassword(name, password)
-	return &Role{DB: connect(db.t, db.server, db.Name, login.databaseURL(db.Name)), Name: name}
+	return &Role{DB: connect(db.t, db.server, db.Name, login.databaseURL(db.Name), uncached), Name: name}
 }
 
 // Tx is an open transaction on a connection of its own.

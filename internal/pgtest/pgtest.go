@@ -68,6 +68,16 @@ func poll(holds func() bool) bool {
 	return true
 }
 
+// OpenTempDir is like t.TempDir, but open to all users as /tmp is, since servers drop root.
+func OpenTempDir(t testing.TB) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "pgdue-test-")
+	check(t, err)
+	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
+	check(t, os.Chmod(dir, 0o777|os.ModeSticky))
+	return dir
+}
+
 // bounded does not derive from the test's context, which has ended by the time cleanups run.
 func bounded() (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.Background(), Timeout)
