@@ -1,0 +1,44 @@
+# ARGS goes to the command that a target runs: make demo ARGS=--duration=20s
+ARGS ?=
+
+MODULES := . $(patsubst %/go.mod,%,$(wildcard */go.mod))
+LINT_VERSION := v2.15.0
+LINT := bin/$(LINT_VERSION)/golangci-lint
+
+.PHONY: build demo test lint bench test-image clean
+
+# Builds bin/pgdue.
+build:
+	go build -o bin/pgdue .
+
+# Shows a small shop at work, on a throwaway Postgres.
+demo: build
+	@scripts/install-missing postgresql
+	@bin/pgdue demo $(ARGS)
+
+# Runs the tests of every module, on real servers.
+test:
+	@scripts/install-missing
+	@set -e; for module in $(MODULES); do (set -x; go -C $$module test $(ARGS) ./...); done
+
+# Checks every module, tests included.
+lint: $(LINT)
+	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on:" $$unformatted; exit 1; }
+	@set -e; for module in $(MODULES); do \
+		(set -x; cd $$module; go mod tidy -diff; go vet ./...; "$(CURDIR)/$(LINT)" run ./...); done
+
+# Runs the benchmarks.
+bench:
+	@scripts/install-missing postgresql
+	cd bench && go run . $(ARGS)
+
+# Builds the container image with buildah, and has it cancel an order.
+test-image:
+	@scripts/install-missing postgresql buildah
+	go test -tags image -count=1 -timeout 20m -run TestImage $(ARGS) ./internal/cli
+
+clean:
+	rm -rf bin
+
+$(LINT):
+	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
