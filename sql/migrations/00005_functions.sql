@@ -4,6 +4,2332 @@
 -- +goose StatementBegin
 SET LOCAL check_function_bodies = off;
 
+-- functions/batch.sql
+
+-- Work inside the database. A batch is one transaction, so there is nothing to recover.
+
+-- Screens tasks for the action: those still 'done' afterwards are to be acted on.
+CREATE FUNCTION due._prepare(h due.handlers, runs due._run[], careful boolean, time_limit timestamptz)
+RETURNS due._run[] LANGUAGE plpgsql AS $$
+BEGIN
+    IF h.kind = 'remind' THEN
+        runs := due._screen(h, due._check_statement(h, false), runs, time_limit);
+    ELSIF h.kind = 'cancel' THEN
+        IF careful THEN
+            -- Only errors count from this pass. Any other answer waits for the row's lock.
+            runs := ARRAY(
+                SELECT CASE WHEN (screened).answer IN ('dead', 'failed') THEN screened ELSE run END
+                FROM (SELECT unnest(runs) AS run,
+                             unnest(due._screen(h, due._check_statement(h, false), runs, time_limit)) AS screened) AS pairs);
+        END IF;
+        runs := due._lock_and_check(h, runs);
+    END IF;
+
+    IF h._call IS NOT NULL AND (due._callee(h._call)).takes_data THEN
+        runs := due._screen(h, due._data_statement(h), runs, time_limit);
+    END IF;
+    RETURN runs;
+END $$;
+
+-- Raises what the commit would, and then leaves the constraints deferred as they were.
+CREATE FUNCTION due._try_deferred_constraints() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    SET CONSTRAINTS ALL IMMEDIATE;
+    RAISE SQLSTATE 'DUE00';
+EXCEPTION WHEN SQLSTATE 'DUE00' THEN
+    RETURN;
+END $$;
+
+-- Acts on tasks some of which may fail, in chunks that shrink on an error and grow on success.
+-- It stops at stop_at, and before its subtransactions overflow the server's cache of 64,
+-- which would slow down every session. Returns the runs that it settled, always from the front.
+CREATE FUNCTION due._act_carefully(h due.handlers, runs due._run[], stop_at timestamptz, time_limit timestamptz)
+RETURNS due._run[] LANGUAGE plpgsql AS $$
+DECLARE
+    next     integer := 1;
+    size     integer := 1;
+    streak   integer := 0;
+    chunks   integer := 0;
+    verified boolean := false;
+    chunk    due._run[];
+    settled  due._run[] := '{}';
+    failures due._run[] := '{}';
+BEGIN
+    WHILE next <= cardinality(runs) AND (next = 1 OR chunks < 48 AND clock_timestamp() < stop_at) LOOP
+        chunk := runs[next : next + size - 1];
+        BEGIN
+            -- An earlier chunk may have changed these rows.
+            IF h.kind = 'remind' AND next > 1 THEN
+                chunk := due._prepare(h, chunk, true, NULL);
+            END IF;
+            chunk := due._settle(h, chunk, false);
+            PERFORM due._try_deferred_constraints();
+            settled := settled || chunk;
+            next := next + size;
+            chunks := chunks + 1;
+            streak := streak + size;
+            size := greatest(size, streak / 2);
+        EXCEPTION WHEN OTHERS OR query_canceled THEN
+            IF SQLSTATE = '57014' AND due._is_interference(SQLSTATE, time_limit) THEN
+                RAISE;
+            ELSIF size > 1 THEN
+                size := (size + 3) / 4;
+            ELSIF due._is_interference(SQLSTATE, time_limit) THEN
+                failures := failures || due._answered(runs[next], 'again');
+                next := next + 1;
+            ELSIF NOT verified AND due._problem(h) IS NOT NULL THEN
+                RAISE;
+            ELSE
+                verified := true;
+                failures := failures || due._answer_error(h, runs[next], SQLSTATE, SQLERRM);
+                next := next + 1;
+            END IF;
+            streak := 0;
+        END;
+    END LOOP;
+    RETURN settled || due._settle(h, failures, true);
+END $$;
+
+-- Runs picked tasks. The bold way has no subtransaction, and any error ends the whole batch;
+-- the daemon then asks for the careful way.
+CREATE FUNCTION due._run_inside(h due.handlers, runs due._run[], careful boolean, stop_at timestamptz, time_limit timestamptz,
+                                OUT settled due._run[], OUT actions integer, OUT first_left due._run)
+LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+DECLARE
+    acting due._run[];
+BEGIN
+    PERFORM set_config('search_path', h._search_path, true);
+    runs := due._prepare(h, runs, careful, time_limit);
+    acting := due._with_answer(runs, 'done');
+
+    -- Two tasks for one row cannot share a check, since the first may change what it finds.
+    IF h.kind <> 'run' AND due._repeats_key(acting) THEN
+        SELECT array_agg(run ORDER BY i) FILTER (WHERE turn = 1), (array_agg(run ORDER BY i) FILTER (WHERE turn = 2))[1:1]
+        INTO acting, settled
+        FROM (SELECT run, i, row_number() OVER (PARTITION BY (run).key ORDER BY i) AS turn
+              FROM (SELECT unnest(acting) AS run, generate_series(1, cardinality(acting)) AS i) AS listed) AS numbered;
+        first_left := settled[1];
+        runs := due._with_answer(runs, 'done', false) || acting;
+    END IF;
+
+    IF NOT careful THEN
+        settled := due._settle(h, runs, false);
+        actions := cardinality(acting);
+        RETURN;
+    END IF;
+
+    settled := due._settle(h, due._with_answer(runs, 'done', false), false);
+    actions := cardinality(settled);
+    settled := settled || due._act_carefully(h, acting, stop_at, time_limit);
+    actions := cardinality(settled) - actions;
+    IF actions < cardinality(acting)
+       AND ((first_left.run_at, first_left.id) < (acting[actions + 1].run_at, acting[actions + 1].id)) IS NOT TRUE THEN
+        first_left := acting[actions + 1];
+    END IF;
+END $$;
+
+CREATE FUNCTION due._repeats_key(runs due._run[]) RETURNS boolean
+LANGUAGE plpgsql IMMUTABLE SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN cardinality(runs) > (SELECT count(*) FROM (SELECT DISTINCT (unnest(runs)).key) AS keys);
+END $$;
+
+-- One batch of the daemon's. "alone" gives its one task the handler's whole timeout, which the
+-- daemon has set as the statement's.
+CREATE FUNCTION due._batch(handler text, revision bigint, queue integer, from_at timestamptz, from_id bigint, most integer,
+                           careful boolean, alone boolean)
+RETURNS due._progress LANGUAGE plpgsql AS $$
+DECLARE
+    started   timestamptz := clock_timestamp();
+    gate      record := due._gate(handler, revision, most);
+    h         due.handlers := gate.h;
+    progress  due._progress := gate.refusal;
+    picked_at timestamptz;
+    runs      due._run[];
+    ran       record;
+BEGIN
+    IF progress.halt IS NOT NULL THEN
+        RETURN progress;
+    ELSIF NOT due._take_batch_slot(h) THEN
+        RETURN due._halt('busy');
+    END IF;
+
+    runs := due._pick(h, queue, from_at, from_id, gate.allowed, started);
+    progress := due._progress_after(h, queue, runs, gate.allowed, started);
+    IF h.ordered THEN
+        runs := due._hold_followers(h, runs);
+    END IF;
+    IF runs = '{}' THEN
+        RETURN progress;
+    END IF;
+
+    picked_at := clock_timestamp();
+    ran := due._run_inside(h, runs, careful, picked_at + '25 ms', CASE WHEN alone THEN statement_timestamp() + h.timeout END);
+    -- The commit would run these with no timeout.
+    SET CONSTRAINTS ALL IMMEDIATE;
+    PERFORM due._spend_allowance(h, ran.actions);
+
+    IF (ran.first_left).id IS NOT NULL THEN
+        progress.halt := 'cut short';
+        progress.picked := cardinality(ran.settled);
+        progress.next_at := (ran.first_left).run_at;
+        progress.next_id := (ran.first_left).id;
+    END IF;
+    progress.tally := due._tally(h, ran.settled, started);
+    progress.took := clock_timestamp() - picked_at;
+    RETURN progress;
+END $$;
+
+-- functions/call.sql
+
+-- The "call" action: a SQL function, once per task, in the tasks' order.
+
+CREATE FUNCTION due._call_statement(h due.handlers) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    callee record := due._callee(h._call);
+    call   text   := format('%s(%s)', callee.name, concat_ws(', ',
+                         '(_run).key::' || callee.key_type, CASE WHEN callee.takes_data THEN '(_run).data' END));
+BEGIN
+    IF h.data IS NOT NULL AND NOT callee.takes_data THEN
+        RAISE invalid_function_definition USING MESSAGE =
+            format('data is set, but %s does not take (key, payload jsonb)', callee.name);
+    END IF;
+    RETURN format('SELECT ARRAY(SELECT %s FROM (SELECT unnest($1) AS _run) AS _runs)',
+                  format(CASE WHEN callee.is_void THEN 'CASE WHEN %s IS NULL THEN NULL::jsonb END' ELSE 'to_jsonb(%s)' END, call));
+END $$;
+
+CREATE FUNCTION due._record_results(runs due._run[], results jsonb[], finished timestamptz) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
+BEGIN
+    UPDATE due.history SET result = returned.result
+    FROM (SELECT (unnest(runs)).id, unnest(results) AS result) AS returned
+    WHERE history.id = returned.id AND finished_at = finished AND returned.result IS NOT NULL;
+END $$;
+
+-- The tasks are in history by now, so the function sees them as finished, and may
+-- schedule or withdraw tasks of the same key.
+CREATE FUNCTION due._call(h due.handlers, runs due._run[], finished timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    results jsonb[];
+BEGIN
+    EXECUTE due._call_statement(h) INTO results USING runs;
+    IF array_remove(results, NULL) <> '{}' THEN
+        PERFORM due._record_results(runs, results, finished);
+    END IF;
+END $$;
+
+-- functions/cancel.sql
+
+-- The action of a cancel handler, on rows that the status check has locked.
+
+CREATE FUNCTION due._cancel_statement(h due.handlers) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    key record := due._target_key(h);
+BEGIN
+    -- The status is tested again for a key that is not unique: a second row may have come since.
+    RETURN format($sql$
+        UPDATE %s SET %I = %L
+            %s
+        WHERE %I = ANY (ARRAY(SELECT (_run).key::%s FROM (SELECT unnest($1) AS _run) AS _runs)) AND %s
+        $sql$, h._target, h.status_column, h.set_status, ', ' || h.also_set, key.name, key.type, due._status_test(h));
+END $$;
+
+CREATE FUNCTION due._cancel(h due.handlers, runs due._run[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    changed bigint;
+BEGIN
+    EXECUTE due._cancel_statement(h) USING runs;
+    GET DIAGNOSTICS changed = ROW_COUNT;
+    IF changed = cardinality(runs) THEN
+        RETURN;
+    ELSIF changed = 0 AND cardinality(runs) = 1 THEN
+        -- An earlier task of this batch may have changed the row, say under another spelling of its key.
+        IF (due._lock_and_check(h, runs))[1].answer <> 'done' THEN
+            RAISE serialization_failure;
+        END IF;
+        RAISE triggered_action_exception USING MESSAGE =
+            format('the row of %s was not updated; a trigger on it may have returned null', h.target);
+    END IF;
+    RAISE cardinality_violation USING MESSAGE = format('%s tasks matched %s rows of %s', cardinality(runs), changed, h.target);
+END $$;
+
+-- functions/check.sql
+
+-- The status check, and the data to deliver. Each statement maps due._run[] to due._run[], and
+-- looks only at the runs whose answer is still 'done'. A handler's own SQL stands on lines of
+-- its own, so that a trailing comment in it ends where it should.
+
+CREATE FUNCTION due._check_statement(h due.handlers, locking boolean) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    key record := due._target_key(h);
+BEGIN
+    IF row_security_active(h._target) THEN
+        RAISE insufficient_privilege USING MESSAGE = format(
+            'row-level security may hide rows of %s from %I; give that role BYPASSRLS', h.target, current_user);
+    END IF;
+
+    RETURN format($sql$
+        SELECT ARRAY(
+            SELECT ROW((_run).tid, (_run).id, (_run).run_at, (_run).attempt, (_run).key,
+                CASE WHEN (_run).answer <> 'done' THEN (_run).answer
+                     WHEN (_run).key IS NULL OR _rows > 1 THEN 'dead'
+                     WHEN _rows = 0 THEN 'skipped'
+                     WHEN _waiting IS NULL THEN 'again'
+                     WHEN _waiting AND _holds THEN 'done'
+                     ELSE 'skipped' END,
+                CASE WHEN (_run).answer <> 'done' THEN (_run).detail
+                     WHEN (_run).key IS NULL THEN 'the task has no key'
+                     WHEN _rows > 1 THEN format('several rows of %%s have %%s %%L', %9$L, %2$L, (_run).key)
+                     WHEN _rows = 0 THEN format('no row of %%s has %%s %%L', %9$L, %2$L, (_run).key)
+                     WHEN NOT _waiting THEN 'status is ' || coalesce(quote_literal(_status), 'null')
+                     WHEN NOT _holds THEN %10$L
+                     ELSE %11$s END,
+                NULL, NULL)::due._run
+            FROM (
+                SELECT _run, _row.*,
+                       CASE WHEN (_run).answer <> 'done' OR (%8$L AND _waiting IS NOT NULL) THEN 1
+                            ELSE (SELECT count(*) FROM (SELECT FROM %1$s WHERE %2$I = (_run).key::%3$s LIMIT 2) AS two)
+                       END AS _rows
+                FROM (SELECT unnest($1) AS _run) AS _runs
+                LEFT JOIN LATERAL (
+                    SELECT %4$s::text AS _status, (%5$s) IS TRUE AS _waiting, (
+                        %6$s
+                    ) IS TRUE AS _holds
+                    FROM %1$s WHERE %2$I = (_run).key::%3$s AND (_run).answer = 'done'
+                    LIMIT 1 %7$s) AS _row ON true
+                OFFSET 0) AS _checked)
+        $sql$,
+        h._target, key.name, key.type,
+        CASE WHEN h.when_status IS NULL THEN 'NULL' ELSE quote_ident(h.status_column) END,
+        due._status_test(h),
+        coalesce(h.condition, 'true'),
+        CASE WHEN locking THEN 'FOR NO KEY UPDATE SKIP LOCKED' END,
+        key.is_unique, h.target,
+        due._one_line('condition is not true: ' || h.condition),
+        CASE WHEN h.kind = 'cancel'
+             THEN format($sql$'status was ' || quote_literal(_status) || %L$sql$, ', set to ' || quote_literal(h.set_status))
+             ELSE 'NULL' END);
+END $$;
+
+CREATE FUNCTION due._data_statement(h due.handlers) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    key    record;
+    source text := 'WHERE true';
+BEGIN
+    IF h._target IS NOT NULL AND h.data IS NOT NULL THEN
+        key := due._target_key(h);
+        source := format('FROM %s WHERE %I = (_run).key::%s', h._target, key.name, key.type);
+    END IF;
+
+    -- A row that was deleted since the status check sends its task round again, to be skipped.
+    RETURN format($sql$
+        SELECT ARRAY(
+            SELECT ROW((_run).tid, (_run).id, (_run).run_at, (_run).attempt, (_run).key,
+                       CASE WHEN _found OR (_run).answer <> 'done' THEN (_run).answer ELSE 'again' END,
+                       (_run).detail, _data, NULL)::due._run
+            FROM (SELECT unnest($1) AS _run) AS _runs
+            LEFT JOIN LATERAL (
+                SELECT _row.* FROM due.tasks AS task, LATERAL (
+                    SELECT true AS _found, (
+                        %s
+                    )::jsonb AS _data
+                    %s LIMIT 1) AS _row
+                WHERE task.ctid = (_run).tid AND (_run).answer = 'done'
+                LIMIT 1) AS _row ON true)
+        $sql$, coalesce(h.data, 'task.payload'), source);
+END $$;
+
+-- Runs one of those statements without locks. Where it raises, halving finds the tasks at fault.
+CREATE FUNCTION due._screen(h due.handlers, statement text, runs due._run[], time_limit timestamptz)
+RETURNS due._run[] LANGUAGE plpgsql AS $$
+DECLARE
+    half   integer := cardinality(runs) / 2;
+    answer due._run;
+BEGIN
+    EXECUTE statement INTO runs USING runs;
+    RETURN runs;
+EXCEPTION WHEN OTHERS OR query_canceled THEN
+    IF due._is_interference(SQLSTATE, time_limit) OR half = 0 AND due._problem(h) IS NOT NULL THEN
+        RAISE;
+    ELSIF half > 0 THEN
+        RETURN due._screen(h, statement, runs[:half], NULL) || due._screen(h, statement, runs[half + 1:], NULL);
+    END IF;
+    answer := due._answer_error(h, runs[1], SQLSTATE, SQLERRM);
+    RETURN ARRAY[answer];
+END $$;
+
+-- The check of a cancel, which leaves the rows locked.
+CREATE FUNCTION due._lock_and_check(h due.handlers, runs due._run[]) RETURNS due._run[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    statement text;
+    unconditional due.handlers := h;
+BEGIN
+    unconditional.condition := NULL;
+    statement := due._check_statement(unconditional, true);
+    EXECUTE statement INTO runs USING runs;
+    -- Taking a lock reads the newest version of that row, but not of the tables that a condition
+    -- may join. For those it takes a second statement, whose snapshot is younger than the locks.
+    IF h.condition IS NOT NULL THEN
+        EXECUTE due._check_statement(h, false) INTO runs USING runs;
+    END IF;
+    RETURN runs;
+END $$;
+
+-- functions/claim.sql
+
+-- Work outside the database: claim, commit, deliver, report.
+
+-- Claims up to "most" tasks, and no more than "ahead" beyond the slots that are free.
+CREATE FUNCTION due._claim(handler text, revision bigint, queue integer, from_at timestamptz, from_id bigint, most integer,
+                           me bigint, claim bigint, slots integer, busy integer, ahead integer, alone boolean)
+RETURNS due._progress LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+DECLARE
+    started  timestamptz := clock_timestamp();
+    gate     record := due._gate(handler, revision, most);
+    h        due.handlers := gate.h;
+    progress due._progress := gate.refusal;
+    runs     due._run[];
+    claimed  integer;
+BEGIN
+    IF progress.halt IS NOT NULL THEN
+        RETURN progress;
+    ELSIF NOT due._is_live(me) THEN
+        RETURN due._halt('busy');
+    END IF;
+
+    slots := due._hold_slots(handler, me, slots, busy);
+    most := least(gate.allowed, slots - busy + ahead);
+    IF slots = 0 OR most <= 0 THEN
+        progress := due._halt('no slot');
+        progress.slots := slots;
+        RETURN progress;
+    END IF;
+
+    runs := due._pick(h, queue, from_at, from_id, most, started);
+    progress := due._progress_after(h, queue, runs, most, started);
+    progress.slots := slots;
+    IF h.ordered THEN
+        runs := due._hold_followers(h, runs);
+    END IF;
+    IF runs = '{}' THEN
+        RETURN progress;
+    END IF;
+
+    PERFORM set_config('search_path', h._search_path, true);
+    runs := due._prepare(h, runs, true, CASE WHEN alone THEN statement_timestamp() + h.timeout END);
+    claimed := due._mark_claimed(runs, me, claim);
+    PERFORM due._spend_allowance(h, claimed);
+
+    IF claimed < cardinality(runs) THEN
+        progress.tally := due._tally(h, due._settle(h, due._with_answer(runs, 'done', false), false), started);
+    ELSIF h.rate_limit IS NULL THEN
+        -- If a crash loses this commit, the tasks are delivered once more, which is allowed.
+        PERFORM set_config('synchronous_commit', 'off', true);
+    END IF;
+    progress.took := clock_timestamp() - started;
+    RETURN progress;
+END $$;
+
+CREATE FUNCTION due._mark_claimed(runs due._run[], me bigint, claim bigint) RETURNS integer
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    claimed integer;
+BEGIN
+    UPDATE due.tasks SET _daemon = me, _claim = claim, _upserted = NULL, _blocked = NULL
+    WHERE ctid = ANY (ARRAY(SELECT (run).tid FROM (SELECT unnest(runs) AS run) AS listed WHERE (run).answer = 'done'));
+    GET DIAGNOSTICS claimed = ROW_COUNT;
+    RETURN claimed;
+END $$;
+
+-- The tasks of a claim. They are read after it commits: the rows can be large, and a daemon
+-- that froze while receiving them must not be holding locks.
+CREATE FUNCTION due._deliveries(name text, me bigint, claim bigint, alone boolean)
+RETURNS TABLE (id bigint, key text, attempt integer, run_at timestamptz, set_for timestamptz, born timestamptz,
+               start_by timestamptz, traceparent text, cause jsonb, data jsonb, answer text, detail text)
+LANGUAGE plpgsql SET search_path = pg_catalog SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    h    due.handlers := due._handler(name);
+    runs due._run[];
+BEGIN
+    IF h.data IS NULL THEN
+        RETURN QUERY
+        SELECT t.id, t.key, t.attempt, t.run_at, t.set_for, t.born, least(t.expires_at, t.set_for + h.max_lateness),
+               t.traceparent, t.cause, t.payload, NULL, NULL
+        FROM due._claimed t WHERE _daemon = me AND _claim = claim;
+        RETURN;
+    END IF;
+
+    PERFORM set_config('search_path', h._search_path, true);
+    runs := due._screen(h, due._data_statement(h),
+        ARRAY(SELECT due._new_run(t.tid, t.id, t.run_at, t.attempt, t.key, NULL)
+              FROM due._claimed t WHERE _daemon = me AND _claim = claim),
+        CASE WHEN alone THEN statement_timestamp() + h.timeout END);
+    RETURN QUERY
+    SELECT t.id, t.key, t.attempt, t.run_at, t.set_for, t.born, least(t.expires_at, t.set_for + h.max_lateness),
+           t.traceparent, t.cause, coalesce((run).data, 'null'), nullif((run).answer, 'done'), (run).detail
+    FROM (SELECT unnest(runs) AS run) AS listed,
+         LATERAL (SELECT * FROM due._claimed c WHERE c.tid = (run).tid LIMIT 1) AS t;
+END $$;
+
+CREATE VIEW due._claimed AS
+SELECT ctid AS tid, id, key, attempt, run_at, coalesce(_set_for, run_at) AS set_for,
+       coalesce(_renewed_at, created_at) AS born, expires_at, traceparent, cause, payload, _daemon, _claim
+FROM due.tasks;
+
+-- Locks reported tasks whose claims still stand. "postponed" are those that the application has locked.
+CREATE FUNCTION due._lock_claimed(me bigint, ids bigint[], claims bigint[], answers text[], details text[], results text[],
+                                  delays interval[], OUT runs due._run[], OUT postponed bigint[])
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    -- IS NOT DISTINCT FROM keeps the planner on the primary key.
+    runs := ARRAY(
+        SELECT ROW(t.ctid, r.id, t.run_at, t.attempt, t.key, r.answer, due._one_line(r.detail), due._to_json(r.result), r.delay)::due._run
+        FROM (SELECT unnest(ids) AS id, unnest(claims) AS claim, unnest(answers) AS answer,
+                     unnest(details) AS detail, unnest(results) AS result, unnest(delays) AS delay) AS r,
+             LATERAL (SELECT ctid, run_at, attempt, key FROM due.tasks
+                      WHERE id = r.id AND (_daemon, _claim) IS NOT DISTINCT FROM (me, r.claim)
+                      FOR UPDATE SKIP LOCKED) AS t);
+    IF cardinality(runs) < cardinality(ids) THEN
+        postponed := ARRAY(
+            SELECT r.id FROM unnest(ids, claims) AS r (id, claim),
+                 LATERAL (SELECT FROM due.tasks
+                          WHERE id = r.id AND (_daemon, _claim) IS NOT DISTINCT FROM (me, r.claim) LIMIT 1) AS t
+            EXCEPT SELECT (unnest(runs)).id);
+    END IF;
+END $$;
+
+-- A response as JSON if jsonb can hold it, else as a string.
+CREATE FUNCTION due._to_json(response text) RETURNS jsonb
+LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+BEGIN
+    RETURN response::jsonb;
+EXCEPTION WHEN data_exception OR statement_too_complex THEN
+    RETURN to_jsonb(response);
+END $$;
+
+-- Records the answers to deliveries. An answer to a claim that was taken over, moved or
+-- withdrawn changes nothing.
+CREATE FUNCTION due._report(handler text, me bigint, ids bigint[], claims bigint[], answers text[], details text[],
+                            results text[], delays interval[], OUT postponed bigint[], OUT tally jsonb)
+LANGUAGE plpgsql AS $$
+DECLARE
+    h      due.handlers;
+    locked record;
+BEGIN
+    SELECT * INTO h FROM due.handlers WHERE name = handler COLLATE "C";
+    IF h.ordered THEN
+        PERFORM pg_advisory_xact_lock(due._lock_id('turn', handler));
+    END IF;
+    locked := due._lock_claimed(me, ids, claims, answers, details, results, delays);
+    postponed := locked.postponed;
+    tally := due._tally(h, due._settle(h, locked.runs, true), NULL);
+END $$;
+
+-- functions/daemons.sql
+
+-- Daemons: heartbeats, what each can run, and taking over from one that has gone.
+
+-- Holds off a takeover until the caller's transaction ends.
+CREATE FUNCTION due._is_live(me bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT pg_try_advisory_xact_lock_shared(due._lock_id('daemon', me::text)) THEN
+        RETURN false;
+    END IF;
+    RETURN EXISTS (SELECT FROM due._daemons WHERE id = me AND state = 'live');
+END $$;
+
+CREATE FUNCTION due._heartbeat(me bigint, lease interval, OUT live boolean, OUT others_gone boolean)
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE due._daemons SET seen_at = clock_timestamp() WHERE id = me AND state = 'live';
+    live := FOUND;
+    others_gone := EXISTS (SELECT FROM due._daemons
+                           WHERE state IN ('stopped', 'lost') OR state = 'live' AND seen_at < clock_timestamp() - lease);
+END $$;
+
+-- Gives a number that changes when any handler does, and the problems of the named ones.
+CREATE FUNCTION due._examine(names text[], OUT fingerprint text, OUT problems jsonb)
+LANGUAGE plpgsql SET lock_timeout = '20ms' AS $$
+BEGIN
+    SELECT concat(count(*), ' ', sum(_revision)) INTO fingerprint FROM due.handlers;
+    SELECT coalesce(jsonb_object_agg(name, due._problem(h)), '{}') INTO problems FROM due.handlers h WHERE name = ANY (names);
+END $$;
+
+-- Records the problem of each handler that this daemon would run; empty for one that it can.
+CREATE FUNCTION due._announce(me bigint, handlers text[], problems text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM due._runners WHERE daemon = me AND handler NOT IN (SELECT unnest(handlers));
+    INSERT INTO due._runners (handler, daemon, problem)
+    SELECT handler, me, nullif(problem, '') FROM unnest(handlers, problems) AS now (handler, problem)
+    EXCEPT SELECT handler, daemon, problem FROM due._runners WHERE daemon = me
+    ON CONFLICT (handler, daemon) DO UPDATE SET problem = excluded.problem;
+    PERFORM due._show_problems();
+END $$;
+
+-- A handler has a problem when every live daemon that would run it says so.
+CREATE FUNCTION due._show_problems() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    WITH changed AS (
+        SELECT h.name, said.problem FROM due.handlers h
+        JOIN (SELECT handler, CASE WHEN every(problem IS NOT NULL) THEN min(problem) END AS problem
+              FROM due._runners WHERE daemon IN (SELECT id FROM due._daemons WHERE state = 'live')
+              GROUP BY handler) AS said ON said.handler = h.name
+        WHERE h.problem IS DISTINCT FROM said.problem
+        FOR NO KEY UPDATE OF h SKIP LOCKED)
+    UPDATE due.handlers h SET problem = changed.problem FROM changed WHERE h.name = changed.name;
+END $$;
+
+-- Returns a daemon's claims to the queue: the given ones, or all. True if none is left.
+--
+-- After a crash nobody knows which task, if any, was the cause. All are charged, but only one that
+-- has seen more crashes than each of its neighbours can die of it. From the second crash on they
+-- come back one by one, so that the culprit soon stands alone.
+CREATE FUNCTION due._release_claims(holder bigint, claims bigint[], crashed boolean) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    held record;
+BEGIN
+    FOR held IN
+        WITH locked AS MATERIALIZED (
+            SELECT ctid, id, run_at, attempt, key, handler, coalesce(_crashes, 0) AS crashes FROM due.tasks
+            WHERE _daemon = holder AND (claims IS NULL OR _claim = ANY (claims))
+            FOR UPDATE SKIP LOCKED
+        ), ranked AS (
+            SELECT *, count(*) OVER (ORDER BY crashes DESC) = 1 AS stands_alone,
+                      row_number() OVER (ORDER BY crashes DESC, random()) - 1 AS place
+            FROM locked)
+        SELECT h, array_agg(ROW(r.ctid, r.id, r.run_at, r.attempt, r.key,
+                   CASE WHEN NOT crashed THEN 'again'
+                        WHEN stands_alone AND r.attempt + 1 >= h.max_attempts THEN 'dead'
+                        ELSE 'lost' END,
+                   'the daemon that was running it stopped answering', NULL,
+                   CASE WHEN crashed AND crashes > 0 THEN least(place, 50) * interval '100 ms' ELSE '0' END)::due._run) AS runs
+        FROM ranked r JOIN due.handlers h ON h.name = r.handler
+        GROUP BY h.name
+    LOOP
+        PERFORM due._settle(held.h, held.runs, true);
+    END LOOP;
+    RETURN NOT EXISTS (SELECT FROM due.tasks WHERE _daemon = holder AND (claims IS NULL OR _claim = ANY (claims)));
+END $$;
+
+-- Ends the daemons whose lease has run out, and frees what they and stopped ones held.
+-- Returns how many it found lost.
+CREATE FUNCTION due._take_over(lease interval) RETURNS integer
+LANGUAGE plpgsql AS $$
+DECLARE
+    other due._daemons;
+    lost  integer := 0;
+BEGIN
+    FOR other IN
+        SELECT * FROM due._daemons
+        WHERE state IN ('stopped', 'lost') OR state = 'live' AND seen_at < clock_timestamp() - lease
+        FOR NO KEY UPDATE SKIP LOCKED
+    LOOP
+        CONTINUE WHEN NOT pg_try_advisory_xact_lock(due._lock_id('daemon', other.id::text));
+        IF other.state = 'live' THEN
+            other.state := 'lost';
+            lost := lost + 1;
+        END IF;
+        IF due._release_claims(other.id, NULL, other.state = 'lost') THEN
+            other.state := 'gone';
+        END IF;
+        UPDATE due._daemons SET state = other.state WHERE id = other.id;
+        UPDATE due._runners SET slots = 0 WHERE daemon = other.id AND slots > 0;
+    END LOOP;
+
+    -- The last few stay, for last_seen in due.status.
+    DELETE FROM due._daemons WHERE id IN (
+        SELECT id FROM due._daemons WHERE state = 'gone' ORDER BY seen_at DESC OFFSET 10);
+    PERFORM due._show_problems();
+    RETURN lost;
+END $$;
+
+CREATE FUNCTION due._retire(me bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE due._daemons SET state = 'stopped', seen_at = clock_timestamp() WHERE id = me AND state = 'live';
+    PERFORM due._take_over(NULL);
+END $$;
+
+-- Those of the named handlers that have a task due, put off by a lock, or running.
+CREATE FUNCTION due._unfinished(names text[]) RETURNS text[]
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT head.handler FROM due._heads() AS head
+        WHERE head.handler = ANY (names) AND (head.run_at <= now() OR EXISTS (
+            SELECT FROM due.tasks t
+            WHERE t.handler = head.handler COLLATE "C" AND t.priority = head.priority AND _daemon IS NULL AND _held IS NULL
+              AND t.run_at <= now() + '2 seconds' AND _blocked))
+        UNION
+        SELECT handler FROM due.tasks WHERE _daemon IS NOT NULL AND handler = ANY (names));
+END $$;
+
+-- functions/enqueue.sql
+
+-- Adding a task once: idempotency keys, due.enqueue and due.schedule.
+
+-- True if this task is the first with the key, or the first since the window closed.
+CREATE FUNCTION due._reserve_idempotency(name text, value text, task bigint) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    first due._idempotency;
+BEGIN
+    IF octet_length(value) > 512 THEN
+        PERFORM due._refuse('handler', name, format('idempotency_key "%s..." is %s bytes; the most is 512, so pass a hash of it',
+                                                    left(value, 40), octet_length(value)));
+    END IF;
+    SELECT * INTO first FROM due._idempotency WHERE idempotency_key = value COLLATE "C" AND handler = name COLLATE "C";
+    IF FOUND AND first.task_id <> task AND (first.lapses_at <= clock_timestamp()) IS NOT TRUE THEN
+        RETURN false;
+    ELSIF FOUND THEN
+        DELETE FROM due._idempotency
+        WHERE idempotency_key = first.idempotency_key AND handler = first.handler AND task_id = first.task_id;
+    END IF;
+
+    IF current_setting('transaction_isolation') = 'read committed' THEN
+        INSERT INTO due._idempotency VALUES (value, name, task) ON CONFLICT DO NOTHING;
+        RETURN FOUND;
+    END IF;
+    -- At higher levels ON CONFLICT fails the transaction when it cannot see the other row.
+    BEGIN
+        INSERT INTO due._idempotency VALUES (value, name, task);
+        RETURN true;
+    EXCEPTION WHEN unique_violation THEN
+        RETURN false;
+    END;
+END $$;
+
+CREATE FUNCTION due.enqueue(handler text, key anycompatible DEFAULT NULL::text, run_at timestamptz DEFAULT now(),
+                            payload jsonb DEFAULT '{}', idempotency_key text DEFAULT NULL)
+RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    task bigint;
+BEGIN
+    INSERT INTO due.tasks (handler, key, run_at, payload, idempotency_key)
+    VALUES (handler, key::text, coalesce(run_at, now()), coalesce(payload, '{}'), idempotency_key)
+    RETURNING id INTO task;
+    RETURN coalesce(task, due._first_with_idempotency(handler, idempotency_key));
+END $$;
+
+COMMENT ON FUNCTION due.enqueue IS 'Adds a task and returns its id, or the first task''s id if idempotency_key repeats.';
+
+CREATE FUNCTION due._first_with_idempotency(name text, value text) RETURNS bigint
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    RETURN (SELECT task_id FROM due._idempotency WHERE idempotency_key = value COLLATE "C" AND handler = name COLLATE "C");
+END $$;
+
+CREATE FUNCTION due.schedule(handler text, key anycompatible, run_at timestamptz DEFAULT now(), payload jsonb DEFAULT '{}',
+                             on_existing text DEFAULT 'replace')
+RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    -- The cast runs with the caller's rights, since a type of the caller's may bring its own.
+    RETURN due._upsert(handler, key::text, coalesce(run_at, now()), coalesce(payload, '{}'), lower(btrim(on_existing)));
+END $$;
+
+COMMENT ON FUNCTION due.schedule IS 'Keeps one waiting task for a handler and key: adds it, or replaces or keeps the one there is.';
+
+CREATE FUNCTION due._upsert(name text, task_key text, at timestamptz, data jsonb, on_existing text) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_sort = off AS $$
+DECLARE
+    task bigint;
+BEGIN
+    IF task_key IS NULL THEN
+        PERFORM due._refuse('handler', name, 'due.schedule needs a key; for a task without one use due.enqueue');
+    ELSIF (on_existing IN ('replace', 'keep')) IS NOT TRUE THEN
+        PERFORM due._refuse('handler', name, format('on_existing is %L; give ''replace'' or ''keep''', on_existing));
+    END IF;
+
+    LOOP
+        SELECT id INTO task FROM due.tasks WHERE key = task_key COLLATE "C" AND handler = name COLLATE "C" AND _daemon IS NULL
+        ORDER BY CASE WHEN _daemon IS NULL THEN coalesce(_set_for, run_at) ELSE '-infinity' END, id LIMIT 1
+        FOR UPDATE;
+        IF FOUND THEN
+            UPDATE due.tasks SET run_at = at, payload = data WHERE id = task AND on_existing = 'replace';
+            RETURN task;
+        END IF;
+        -- A rival's insert makes this one wait and do nothing; the next round finds the rival's task.
+        INSERT INTO due.tasks (handler, key, run_at, payload, _upserted) VALUES (name, task_key, at, data, true)
+        ON CONFLICT (handler, key) WHERE _upserted DO NOTHING
+        RETURNING id INTO task;
+        IF FOUND THEN
+            RETURN task;
+        END IF;
+    END LOOP;
+END $$;
+
+-- functions/errors.sql
+
+-- Whose fault an error is: the task's, its handler's, or nobody's.
+
+-- True for errors that say nothing about the task: lock waits, a struggling server, and a cancel
+-- that came before the task's own time limit. Only a task that runs alone has such a limit.
+CREATE FUNCTION due._is_interference(state text, time_limit timestamptz) RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT state IN ('55P03', '40P01', '40001', '25006', '53100', '53300', '58030')
+        OR state = '57014' AND (clock_timestamp() >= time_limit) IS NOT TRUE
+$$;
+
+CREATE FUNCTION due._answer_error(h due.handlers, run due._run, state text, message text) RETURNS due._run
+LANGUAGE plpgsql AS $$
+DECLARE
+    key_flaw text := CASE WHEN state LIKE '22%' THEN due._key_flaw(h, run.key) END;
+BEGIN
+    run.data := NULL;
+    run.answer := CASE WHEN state = 'DUE01' THEN 'skipped'
+                       WHEN state = 'DUE02' OR key_flaw IS NOT NULL THEN 'dead'
+                       WHEN state = 'DUE03' THEN 'later'
+                       ELSE 'failed' END;
+    run.detail := due._one_line(coalesce(key_flaw,
+        CASE WHEN state = '57014' THEN format('timed out after %ss', extract(epoch FROM h.timeout)::real) ELSE message END));
+    RETURN run;
+END $$;
+
+-- Plans the very statements that a batch would run, and raises if one does not hold up.
+-- Whoever defines a handler may lack rights that the daemon has.
+CREATE FUNCTION due._verify(h due.handlers, need_rights boolean) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog SET jit = off AS $$
+DECLARE
+    part text;
+    hint text;
+BEGIN
+    PERFORM set_config('search_path', h._search_path, true);
+    FOREACH part IN ARRAY array_remove(ARRAY[
+        CASE WHEN h._target IS NOT NULL THEN 'status check' END,
+        CASE WHEN h.kind = 'cancel' THEN 'cancel' END,
+        CASE WHEN h._call IS NOT NULL THEN 'call' END,
+        CASE WHEN h.data IS NOT NULL THEN 'data' END], NULL)
+    LOOP
+        BEGIN
+            EXECUTE 'EXPLAIN ' || CASE part
+                WHEN 'status check' THEN due._check_statement(h, h.kind = 'cancel')
+                WHEN 'cancel' THEN due._cancel_statement(h)
+                WHEN 'call' THEN due._call_statement(h)
+                WHEN 'data' THEN due._data_statement(h) END
+            USING '{}'::due._run[];
+        EXCEPTION WHEN OTHERS THEN
+            IF due._is_interference(SQLSTATE, NULL) THEN
+                RAISE;
+            ELSIF need_rights OR SQLSTATE <> '42501' THEN
+                GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
+                RAISE USING ERRCODE = SQLSTATE, MESSAGE = format('%s: %s%s', part, SQLERRM, '. ' || nullif(hint, ''));
+            END IF;
+        END;
+    END LOOP;
+END $$;
+
+-- Why the current role cannot run this handler, or null.
+CREATE FUNCTION due._problem(h due.handlers) RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM due._verify(h, true);
+    RETURN NULL;
+EXCEPTION WHEN OTHERS THEN
+    -- A table that a migration has locked is not broken.
+    RETURN CASE WHEN NOT due._is_interference(SQLSTATE, NULL) THEN due._one_line(SQLERRM) END;
+END $$;
+
+-- functions/follow_up.sql
+
+-- What finishing a task sets off, in the transaction that finishes it.
+
+CREATE FUNCTION due._outcome_topics(handler text) RETURNS text[]
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT ARRAY['due.' || handler || '.done', 'due.' || handler || '.skipped', 'due.' || handler || '.expired',
+                 'due.' || handler || '.dead', 'due.' || handler || '.withdrawn']
+$$;
+
+CREATE FUNCTION due._is_followed(h due.handlers) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN h.ordered OR EXISTS (
+        SELECT FROM due.subscriptions WHERE topic = ANY (due._outcome_topics(h.name) || 'due.dead'::text));
+END $$;
+
+CREATE FUNCTION due._follow_up(h due.handlers, ids bigint[], at timestamptz) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    finished tid[];
+    keys     text[];
+    windows  boolean;
+BEGIN
+    SELECT array_agg(f.ctid), array_agg(f.key), bool_or(f.idempotency_key IS NOT NULL) INTO finished, keys, windows
+    FROM unnest(ids) AS listed (id),
+         LATERAL (SELECT ctid, key, idempotency_key FROM due.history WHERE id = listed.id AND finished_at = at LIMIT 1) AS f;
+
+    -- What a dead task sets off is marked, however far down the chain, so that it cannot set itself off.
+    INSERT INTO due.tasks (handler, key, run_at, payload, traceparent, cause, _origin)
+    SELECT s.handler, f.key, at + s.delay, f.payload, f.traceparent,
+           jsonb_build_object('topic', s.topic, 'task_id', f.id::text, 'outcome', f.outcome, 'detail', f.detail, 'result', f.result),
+           CASE WHEN s.topic = 'due.dead' OR f._origin = 'due.dead' THEN 'due.dead' ELSE 'topic' END
+    FROM due.history f,
+         LATERAL (SELECT * FROM due.subscriptions
+                  WHERE topic IN ('due.' || f.handler || '.' || f.outcome,
+                                  CASE WHEN f.outcome = 'dead' AND f._origin IS DISTINCT FROM 'due.dead' THEN 'due.dead' END)
+                  OFFSET 0) AS s
+    WHERE f.ctid = ANY (finished);
+
+    IF windows THEN
+        UPDATE due._idempotency SET lapses_at = at + h.idempotency_window WHERE ctid = ANY (ARRAY(
+            SELECT i.ctid FROM due.history f,
+                 LATERAL (SELECT ctid FROM due._idempotency WHERE idempotency_key = f.idempotency_key AND task_id = f.id OFFSET 0) AS i
+            WHERE f.ctid = ANY (finished)));
+    END IF;
+    IF h.ordered THEN
+        PERFORM due._release_keys(h.name, keys);
+    END IF;
+    IF NOT h.record_done THEN
+        DELETE FROM due.history WHERE ctid = ANY (finished) AND outcome = 'done';
+    END IF;
+END $$;
+
+-- functions/handler_rules.sql
+
+-- What is wrong with a handler's row, as far as the row itself shows. Each gives null if nothing is.
+
+CREATE FUNCTION due._kind_flaw(h due.handlers) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE
+        WHEN h.name IS NULL OR h.name !~ '^[^\s,[:cntrl:]]([^,[:cntrl:]]*[^\s,[:cntrl:]])?$' OR octet_length(h.name) > 128 THEN
+            'give a name of 1 to 128 bytes, with no comma and no space at either end'
+        WHEN (h.kind IN ('cancel', 'remind', 'run')) IS NOT TRUE THEN format('kind is %L; give cancel, remind or run', h.kind)
+        WHEN h.kind = 'run' AND num_nonnulls(h.target, h.key_column, h.when_status, h.condition) > 0 THEN
+            'kind run makes no status check; use kind remind, or leave out target, key_column, when_status and condition'
+        WHEN h.kind <> 'run' AND h.target IS NULL THEN format('kind %s needs a target, the table whose rows it checks', h.kind)
+        WHEN h.when_status = '{}' OR array_ndims(h.when_status) > 1 OR (h.when_status @> h.when_status) IS FALSE THEN
+            format('when_status is %L; list one or more statuses and no null, as in ''{unpaid}''', h.when_status)
+        WHEN h.kind = 'cancel' THEN CASE
+            WHEN h.when_status IS NULL THEN 'kind cancel needs when_status, the statuses to cancel in, as in ''{unpaid}'''
+            WHEN h.set_status IS NULL THEN 'kind cancel needs set_status, the status to set, as in ''cancelled'''
+            WHEN num_nonnulls(h.url, h.email_to, h.go_func) > 0 THEN format(
+                'kind cancel works inside the database; for url, email_to or go_func subscribe another handler to due.%s.done', h.name)
+            WHEN h.data IS NOT NULL AND h.call IS NULL THEN 'data is set, but there is no call to give it to' END
+        WHEN num_nonnulls(h.set_status, h.also_set) > 0 THEN format('set_status and also_set are for kind cancel, not %s', h.kind)
+        WHEN num_nonnulls(h.call, h.url, h.email_to, h.go_func) <> 1 THEN
+            format('kind %s needs exactly one of call, url, email_to and go_func', h.kind)
+    END
+$$;
+
+-- No message here quotes the url or the secret: either may hold what must stay out of logs.
+CREATE FUNCTION due._action_flaw(h due.handlers) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE
+        WHEN h.url !~* '^((https?|amqps?)://[^/?#\s]|\$\{\w+\})' OR h.url ~ '\s' THEN
+            'url must start with http://, https://, amqp:// or amqps:// and a host, and hold no space'
+        WHEN substring(h.url FROM '^\w+://[^/?#:]*:([^/?#]*)@') !~ '^(\$\{\w+\})*$' THEN
+            'url holds a password; write ${NAME} in its place, and set PGDUE_SECRET_NAME for the daemon'
+        WHEN h.url ~* '^http' AND h.secret IS NULL THEN
+            'an http url needs secret: SHOP to sign with PGDUE_SECRET_SHOP, or none to send unsigned'
+        WHEN h.secret !~ '^\w{1,100}$' OR h.secret ~* '^whsec_' THEN
+            'secret must be a name, not the secret itself: SHOP signs with PGDUE_SECRET_SHOP'
+        WHEN h.url IS NULL AND (h.secret IS NOT NULL OR h.raw_body) THEN 'secret and raw_body need a url'
+        WHEN h.headers IS NOT NULL AND h.url IS NULL AND h.email_to IS NULL THEN 'headers need a url or email_to'
+        WHEN jsonb_typeof(h.headers) <> 'object' THEN 'headers must be an object of strings, as in {"X-Api-Key": "${SHOP}"}'
+        WHEN h.email_to IS NULL AND num_nonnulls(h.email_subject, h.email_text, h.email_html) > 0 THEN
+            'email_subject, email_text and email_html need email_to'
+        WHEN h.email_to IS NOT NULL AND (h.email_subject IS NULL OR num_nonnulls(h.email_text, h.email_html) = 0) THEN
+            'email_to needs email_subject, and email_text or email_html'
+        ELSE (SELECT format('header "%s" must have a name without spaces or colons, and a string on one line as its value', key)
+              FROM jsonb_each(h.headers)
+              WHERE key !~ '^[!#$%&''*+.^_`|~0-9A-Za-z-]+$' OR jsonb_typeof(value) <> 'string' OR value #>> '{}' ~ '[\r\n]'
+              LIMIT 1)
+    END
+$$;
+
+CREATE FUNCTION due._policy_flaw(h due.handlers) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT format('%s is %s; give %s', name, value, remedy)
+    FROM (VALUES
+        ('max_attempts', h.max_attempts::text, h.max_attempts >= 1, '1 or more'),
+        ('backoff', h.backoff::text, h.backoff BETWEEN '0' AND '100 years', '0 to 100 years'),
+        ('backoff_factor', h.backoff_factor::text, h.backoff_factor BETWEEN 1 AND 1000, '1 to 1000'),
+        ('max_backoff', h.max_backoff::text, h.max_backoff BETWEEN h.backoff AND '100 years',
+         format('at least backoff, which is %s, and at most 100 years', h.backoff)),
+        ('timeout', h.timeout::text, h.timeout BETWEEN '10 ms' AND '24 hours', '10 ms to 24 hours'),
+        ('max_lateness', h.max_lateness::text, h.max_lateness BETWEEN '1 ms' AND '100 years', '1 ms to 100 years, or null'),
+        ('concurrency', h.concurrency::text, h.concurrency >= 1, '1 or more, or null for no limit; to stop the handler set paused'),
+        ('rate_limit', h.rate_limit::text, h.rate_limit >= 1, '1 or more, or null for no limit'),
+        ('rate_period', h.rate_period::text, h.rate_period BETWEEN '1 ms' AND '100 years', '1 ms to 100 years'),
+        ('pause_at_limit', 'true', NOT h.pause_at_limit OR h.rate_limit IS NOT NULL, 'a rate_limit to pause at'),
+        ('max_backlog', h.max_backlog::text, h.max_backlog >= 1, '1 or more, or null for no limit'),
+        ('idempotency_window', h.idempotency_window::text, h.idempotency_window BETWEEN '0' AND '100 years', '0 to 100 years')
+    ) AS rule (name, value, holds, remedy)
+    WHERE NOT holds LIMIT 1
+$$;
+
+-- functions/handlers.sql
+
+-- Defining, changing and deleting handlers. These triggers run as the caller, under the caller's
+-- search_path, since that is what gives the names their meaning.
+
+CREATE FUNCTION due._default_timeout(kind text) RETURNS interval
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE kind WHEN 'cancel' THEN interval '2 seconds' ELSE '30 seconds' END
+$$;
+
+CREATE FUNCTION due._qualified_table(target text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    rel pg_catalog.pg_class;
+BEGIN
+    SELECT * INTO rel FROM pg_catalog.pg_class WHERE oid = to_regclass(target);
+    IF NOT FOUND THEN
+        RAISE undefined_table USING MESSAGE = format('there is no table %s%s', target, due._did_you_mean(target, ARRAY(
+            SELECT oid::regclass::text FROM pg_catalog.pg_class
+            WHERE relkind IN ('r', 'p') AND relnamespace::regnamespace::text !~ '^(pg_|due$|information_schema$)')));
+    ELSIF rel.relkind NOT IN ('r', 'p') OR rel.relpersistence = 't' THEN
+        RAISE wrong_object_type USING MESSAGE = format('target %s must be a table, and not a temporary one', target);
+    END IF;
+    RETURN format('%s.%I', rel.relnamespace::regnamespace, rel.relname);
+END $$;
+
+-- Raises if every cancel would fail or repeat, and warns of columns that it would leave stale.
+CREATE FUNCTION due._verify_set_status(h due.handlers) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    cancelled text := format('(SELECT %L::%s AS %I) AS cancelled', h.set_status, due._column_type(h, h.status_column), h.status_column);
+    rule      record;
+    holds     boolean;
+    stale     text;
+BEGIN
+    FOR rule IN
+        SELECT format('NOT (%s)', due._status_test(h)) AS test, 'is one of when_status; give a status outside it' AS flaw
+        UNION ALL
+        SELECT pg_get_expr(conbin, conrelid), format('breaks the constraint %I; give a status that it allows', conname)
+        FROM pg_catalog.pg_constraint JOIN pg_catalog.pg_attribute ON attrelid = conrelid AND conkey = ARRAY[attnum]
+        WHERE conrelid = h._target::regclass AND contype = 'c' AND attname = h.status_column::name
+    LOOP
+        EXECUTE format('SELECT %s FROM %s', rule.test, cancelled) INTO holds;
+        IF NOT holds THEN
+            RAISE check_violation USING MESSAGE = format('set_status %L %s', h.set_status, rule.flaw);
+        END IF;
+    END LOOP;
+
+    SELECT string_agg(quote_ident(attname), ' and ') INTO stale FROM pg_catalog.pg_attribute
+    WHERE attrelid = h._target::regclass AND attnum > 0 AND attgenerated = ''
+      AND attname ~* '^((updated|modified)_?(at|on)|(lock_?|row_?)?version)$'
+      AND coalesce(h.also_set, '') !~* ('\m' || attname || '\M');
+    IF stale IS NOT NULL THEN
+        RAISE NOTICE 'handler "%": a cancel will not change % of %', h.name, stale, h.target
+            USING HINT = 'Unless a trigger keeps it current, add it to also_set.';
+    END IF;
+END $$;
+
+-- Fixes the meaning of the names that this statement gives. The others keep the meaning they had.
+CREATE FUNCTION due._resolve(h due.handlers, was due.handlers) RETURNS due.handlers
+LANGUAGE plpgsql AS $$
+DECLARE
+    path text := (SELECT string_agg(quote_ident(name), ', ') FROM unnest(current_schemas(false)) AS name WHERE name !~ '^pg_temp');
+BEGIN
+    h._search_path := coalesce(was._search_path, path, 'pg_catalog');
+    IF (h.condition, h.also_set, h.data) IS DISTINCT FROM (was.condition, was.also_set, was.data)
+       AND NOT starts_with(h._search_path || ',', path || ',') THEN
+        h._search_path := path || ', ' || h._search_path;
+    END IF;
+
+    h._target := CASE WHEN h.target = was.target AND to_regclass(was._target) IS NOT NULL THEN was._target
+                      WHEN h.target IS NOT NULL THEN due._qualified_table(h.target) END;
+    h._call := CASE WHEN h.call = was.call AND was.problem IS NULL THEN was._call
+                    WHEN h.call IS NOT NULL THEN (due._callee(h.call)).name || coalesce(substring(h.call FROM '\([^(]*\)$'), '') END;
+
+    -- Left out on a table that has a status, it would remind about paid orders too.
+    IF h.kind = 'remind' AND h.when_status IS NULL AND h.condition IS NULL AND EXISTS (
+        SELECT FROM pg_catalog.pg_attribute WHERE attrelid = h._target::regclass AND attname = h.status_column::name) THEN
+        RAISE invalid_parameter_value USING MESSAGE = format(
+            '%s has the column "%s"; set when_status, or set condition to ''true'' to act in every status', h.target, h.status_column);
+    END IF;
+
+    PERFORM due._verify(h, false);
+    IF h.kind = 'cancel' THEN
+        PERFORM due._verify_set_status(h);
+    END IF;
+    RETURN h;
+EXCEPTION WHEN OTHERS THEN
+    RAISE USING ERRCODE = SQLSTATE, MESSAGE = format('handler "%s": %s', h.name, SQLERRM);
+END $$;
+
+CREATE FUNCTION due._define_handler() RETURNS trigger
+LANGUAGE plpgsql AS $$
+DECLARE
+    trimmed constant text[] := '{kind,target,condition,also_set,call,url,secret,data,email_to,go_func,fallback}';
+    meaning constant text[] := '{kind,target,key_column,status_column,when_status,condition,set_status,also_set,call,data}';
+    changed text[];
+BEGIN
+    new := jsonb_populate_record(new, (
+        SELECT jsonb_object_agg(name, nullif(btrim(to_jsonb(new) ->> name, E' \t\r\n'), '')) FROM unnest(trimmed) AS name));
+    new.kind := lower(new.kind);
+    IF new.timeout IS NULL OR new.kind <> old.kind AND new.timeout = old.timeout AND old.timeout = due._default_timeout(old.kind) THEN
+        new.timeout := due._default_timeout(new.kind);
+    END IF;
+    -- Whoever asks for a day between attempts should not get the default six hours.
+    IF new.max_backoff = '6 hours' THEN
+        new.max_backoff := greatest(new.max_backoff, new.backoff);
+    END IF;
+
+    changed := ARRAY(SELECT key FROM jsonb_each(to_jsonb(new)) WHERE value IS DISTINCT FROM to_jsonb(old) -> key);
+    IF changed = '{problem}' THEN
+        RETURN new;
+    END IF;
+
+    PERFORM due._refuse('handler', new.name, coalesce(due._kind_flaw(new), due._action_flaw(new), due._policy_flaw(new)));
+    -- A broken handler can still be paused or tuned. Writing it again unchanged looks its names up anew.
+    IF changed && meaning OR old.problem IS NOT NULL AND changed = '{}' THEN
+        new := due._resolve(new, old);
+        new.problem := NULL;
+    ELSIF changed = '{}' THEN
+        RETURN new;
+    END IF;
+
+    IF new.paused AND NOT old.paused THEN
+        -- Waits for the batches and claims under way. The brake's own batch has the turn, and so is the only one.
+        IF new.braked_at IS NOT DISTINCT FROM old.braked_at THEN
+            PERFORM pg_advisory_xact_lock(due._lock_id('pause', old.name));
+        END IF;
+    ELSIF NOT new.paused THEN
+        new.braked_at := NULL;
+    END IF;
+    new._revision := extract(epoch FROM clock_timestamp()) * 1e6;
+    RETURN new;
+END $$;
+
+CREATE TRIGGER define BEFORE INSERT OR UPDATE ON due.handlers
+    FOR EACH ROW EXECUTE FUNCTION due._define_handler();
+
+-- After the statement, so that one INSERT can define a handler and its fallback in any order.
+-- The trigger's name sorts before those of the foreign key, whose message is less help.
+CREATE FUNCTION due._check_fallback() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM due._handler(new.fallback);
+    PERFORM due._refuse_loop(new.name);
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER "Check fallback" AFTER INSERT OR UPDATE OF fallback ON due.handlers
+    FOR EACH ROW WHEN (new.fallback IS NOT NULL) EXECUTE FUNCTION due._check_fallback();
+
+CREATE FUNCTION due._keep_busy_handler() RETURNS trigger
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    busy text := (
+        SELECT name FROM (SELECT name FROM due.handlers WHERE TG_OP = 'TRUNCATE' UNION SELECT old.name) AS going
+        WHERE due._count_queued(name, 'infinity', 1) > 0
+           OR EXISTS (SELECT FROM due.tasks WHERE _held AND handler = name)
+           OR EXISTS (SELECT FROM due.tasks WHERE _daemon IS NOT NULL AND handler = name)
+        LIMIT 1);
+BEGIN
+    IF busy IS NOT NULL THEN
+        RAISE restrict_violation USING MESSAGE = format(
+            'handler "%s" has unfinished tasks; let them run, or withdraw them with DELETE FROM due.tasks WHERE handler = %1$L', busy);
+    END IF;
+    RETURN coalesce(new, old);
+END $$;
+
+CREATE TRIGGER keep_busy BEFORE DELETE ON due.handlers
+    FOR EACH ROW EXECUTE FUNCTION due._keep_busy_handler();
+CREATE TRIGGER keep_busy_name BEFORE UPDATE OF name ON due.handlers
+    FOR EACH ROW WHEN (new.name <> old.name) EXECUTE FUNCTION due._keep_busy_handler();
+CREATE TRIGGER keep_all_busy BEFORE TRUNCATE ON due.handlers
+    FOR EACH STATEMENT EXECUTE FUNCTION due._keep_busy_handler();
+
+-- functions/limits.sql
+
+-- What holds a handler back across all daemons: pausing, concurrency and the rate limit.
+
+CREATE FUNCTION due._lock_id(purpose text, name text) RETURNS bigint
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT hashtextextended('pgdue ' || purpose || ' ' || name COLLATE "C", 0)
+$$;
+
+CREATE FUNCTION due._halt(reason text, rest interval DEFAULT NULL) RETURNS due._progress
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT ROW(0, NULL, NULL, reason, rest, NULL, NULL, NULL)::due._progress
+$$;
+
+-- Opens a batch or a claim: gives the handler and how many tasks it may take, or a refusal.
+CREATE FUNCTION due._gate(handler text, revision bigint, most integer,
+                          OUT h due.handlers, OUT allowed integer, OUT refusal due._progress)
+LANGUAGE plpgsql AS $$
+DECLARE
+    period due._periods;
+BEGIN
+    -- Pausing takes this lock too, so the row read next is either paused or stays unpaused to the end.
+    IF NOT pg_try_advisory_xact_lock_shared(due._lock_id('pause', handler)) THEN
+        refusal := due._halt('busy');
+        RETURN;
+    END IF;
+    SELECT * INTO h FROM due.handlers WHERE name = handler COLLATE "C" AND _revision = revision AND NOT paused;
+    IF NOT FOUND THEN
+        refusal := due._halt('changed');
+        RETURN;
+    END IF;
+
+    allowed := most;
+    -- These two decide from what earlier batches did, so their batches take turns.
+    IF (h.rate_limit IS NOT NULL OR h.ordered) AND NOT pg_try_advisory_xact_lock(due._lock_id('turn', handler)) THEN
+        refusal := due._halt('busy');
+    ELSIF h.rate_limit IS NOT NULL THEN
+        SELECT * INTO period FROM due._periods p WHERE p.handler = h.name AND started_at + h.rate_period > clock_timestamp();
+        allowed := least(most, h.rate_limit - coalesce(period.used, 0));
+        IF allowed <= 0 THEN
+            refusal := due._halt('rate limit', period.started_at + h.rate_period - clock_timestamp());
+        END IF;
+    END IF;
+END $$;
+
+CREATE FUNCTION due._spend_allowance(h due.handlers, actions integer) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    at    timestamptz := clock_timestamp();
+    spent integer;
+BEGIN
+    IF h.rate_limit IS NULL OR actions = 0 THEN
+        RETURN;
+    END IF;
+    INSERT INTO due._periods AS p VALUES (h.name, at, actions)
+    ON CONFLICT (handler) DO UPDATE SET
+        started_at = CASE WHEN p.started_at + h.rate_period > at THEN p.started_at ELSE at END,
+        used       = CASE WHEN p.started_at + h.rate_period > at THEN p.used ELSE 0 END + actions
+    RETURNING used INTO spent;
+
+    IF h.pause_at_limit AND spent >= h.rate_limit THEN
+        UPDATE due.handlers SET paused = true, braked_at = at WHERE name = h.name;
+    END IF;
+END $$;
+
+-- A batch holds one of the handler's slots until it commits.
+CREATE FUNCTION due._take_batch_slot(h due.handlers) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    FOR slot IN 1 .. coalesce(h.concurrency, 0) LOOP
+        IF pg_try_advisory_xact_lock(due._lock_id('slot ' || slot, h.name)) THEN
+            RETURN true;
+        END IF;
+    END LOOP;
+    RETURN h.concurrency IS NULL;
+END $$;
+
+-- Deliveries outlive transactions, so each daemon holds a share of the handler's concurrency and
+-- keeps within it by itself. Shares change only with demand, and no claim has to count tasks.
+-- Returns the share; "busy" deliveries are under way and stay counted even if it is smaller.
+CREATE FUNCTION due._hold_slots(name text, me bigint, wanted integer, busy integer) RETURNS integer
+LANGUAGE plpgsql AS $$
+DECLARE
+    most    integer := (SELECT concurrency FROM due.handlers h WHERE h.name = _hold_slots.name COLLATE "C");
+    mine    integer;
+    granted integer;
+BEGIN
+    FOR locked IN 0 .. 1 LOOP
+        SELECT coalesce(sum(slots) FILTER (WHERE daemon = me), 0),
+               greatest(0, least(wanted, most - coalesce(sum(slots) FILTER (WHERE daemon <> me), 0)))
+        INTO mine, granted
+        FROM due._runners WHERE handler = name COLLATE "C";
+        IF greatest(granted, busy) = mine THEN
+            RETURN granted;
+        ELSIF greatest(granted, busy) < mine THEN
+            EXIT;
+        ELSIF locked = 0 AND NOT pg_try_advisory_xact_lock(due._lock_id('slots', name)) THEN
+            RETURN least(granted, mine);
+        END IF;
+    END LOOP;
+
+    INSERT INTO due._runners (handler, daemon, slots) VALUES (name, me, greatest(granted, busy))
+    ON CONFLICT (handler, daemon) DO UPDATE SET slots = excluded.slots;
+    RETURN granted;
+END $$;
+
+-- functions/messages.sql
+
+-- Wording that error messages share.
+
+-- The candidate that shares most letter pairs with a mistyped name, as the end of a message.
+CREATE FUNCTION due._did_you_mean(typed text, candidates text[]) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce((
+        SELECT format('; did you mean "%s"?', candidate)
+        FROM unnest(candidates) AS candidate,
+             lower(' ' || left(typed, 100) || ' ') AS padded,
+             LATERAL (SELECT count(*) AS pairs FROM generate_series(1, length(padded) - 1) AS i
+                      WHERE strpos(lower(' ' || candidate || ' '), substr(padded, i, 2)) > 0) AS shared
+        ORDER BY pairs::real / (length(candidate) + length(padded)) DESC, candidate
+        LIMIT 1), '')
+$$;
+
+CREATE FUNCTION due._refuse(subject text, name text, flaw text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF flaw IS NOT NULL THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('%s "%s": %s', subject, left(name, 200), flaw);
+    END IF;
+END $$;
+
+-- The handler of this name, or an error.
+CREATE FUNCTION due._handler(handler text) RETURNS due.handlers
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    h due.handlers;
+BEGIN
+    SELECT * INTO h FROM due.handlers WHERE name = handler COLLATE "C";
+    IF NOT FOUND THEN
+        RAISE foreign_key_violation USING
+            MESSAGE = format('there is no handler "%s"%s', left(handler, 200),
+                             due._did_you_mean(handler, ARRAY(SELECT name FROM due.handlers))),
+            HINT = 'Define it first with INSERT INTO due.handlers.';
+    END IF;
+    RETURN h;
+END $$;
+
+CREATE FUNCTION due._one_line(message text) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT regexp_replace(left(message, 1000), '\s*[\n\r]\s*', ' ', 'g')
+$$;
+
+-- functions/ordered.sql
+
+-- Ordered handlers. A task that is picked before its turn leaves the queue, so that no later
+-- batch looks at it, and comes back when the task before it finishes.
+
+CREATE FUNCTION due._first_of_key(name text, task_key text) RETURNS bigint
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
+BEGIN
+    RETURN (SELECT id FROM due.tasks WHERE key = task_key COLLATE "C" AND handler = name COLLATE "C"
+            ORDER BY CASE WHEN _daemon IS NULL THEN coalesce(_set_for, run_at) ELSE '-infinity' END, id LIMIT 1);
+END $$;
+
+-- Returns the runs whose turn it is.
+CREATE FUNCTION due._hold_followers(h due.handlers, runs due._run[]) RETURNS due._run[]
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    firsts    bigint[] := ARRAY(SELECT due._first_of_key(h.name, key) FROM (SELECT DISTINCT (unnest(runs)).key) AS keys);
+    followers tid[];
+BEGIN
+    SELECT coalesce(array_agg(run) FILTER (WHERE has_turn), '{}'), array_agg((run).tid) FILTER (WHERE NOT has_turn)
+    INTO runs, followers
+    FROM (SELECT run, (run).key IS NULL OR ((run).id IN (SELECT unnest(firsts))) IS TRUE AS has_turn
+          FROM (SELECT unnest(runs) AS run) AS listed) AS judged;
+    UPDATE due.tasks SET _held = true WHERE ctid = ANY (followers);
+    RETURN runs;
+END $$;
+
+CREATE FUNCTION due._release_keys(name text, keys text[]) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    UPDATE due.tasks SET _held = NULL WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM due.tasks
+        WHERE id = ANY (ARRAY(SELECT due._first_of_key(name, key) FROM unnest(keys) AS key)) AND _held IS NOT NULL
+        FOR UPDATE SKIP LOCKED));
+END $$;
+
+-- Releases what finishing alone does not: the task before was moved, handed to a fallback, or
+-- withdrawn at the moment this one was held, or the handler is no longer ordered.
+CREATE FUNCTION due._release_stranded() RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    held record;
+BEGIN
+    FOR held IN
+        WITH RECURSIVE held_key AS (
+            (SELECT handler, key FROM due.tasks WHERE _held ORDER BY 1, 2 LIMIT 1)
+            UNION ALL
+            SELECT following.* FROM held_key k, LATERAL (
+                SELECT handler, key FROM due.tasks t WHERE _held AND (t.handler, t.key) > (k.handler, k.key)
+                ORDER BY 1, 2 LIMIT 1) AS following)
+        SELECT handler, array_agg(key) AS keys FROM held_key GROUP BY handler
+    LOOP
+        IF (SELECT ordered FROM due.handlers WHERE name = held.handler) THEN
+            PERFORM due._release_keys(held.handler, held.keys);
+        ELSE
+            UPDATE due.tasks SET _held = NULL WHERE ctid = ANY (ARRAY(
+                SELECT ctid FROM due.tasks WHERE _held AND handler = held.handler LIMIT 20000 FOR UPDATE SKIP LOCKED));
+        END IF;
+    END LOOP;
+END $$;
+
+-- functions/preview.sql
+
+CREATE FUNCTION due._peek(h due.handlers, queue integer, most integer) RETURNS due._run[]
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT due._new_run(ctid, id, run_at, attempt, key,
+                            due._expiry(expires_at, coalesce(_set_for, run_at), h.max_lateness, now()))
+        FROM due.tasks
+        WHERE handler = h.name AND priority = queue AND _daemon IS NULL AND _held IS NULL AND run_at <= now()
+        ORDER BY run_at, id LIMIT most);
+END $$;
+
+CREATE FUNCTION due.preview(handler text, max_rows integer DEFAULT NULL)
+RETURNS TABLE (id bigint, key text, run_at timestamptz, outcome text, detail text, data jsonb)
+LANGUAGE plpgsql SET search_path = pg_catalog SET jit = off AS $$
+DECLARE
+    h    due.handlers := due._handler(handler);
+    runs due._run[];
+BEGIN
+    PERFORM due._refuse('handler', handler, due._problem(h));
+    PERFORM set_config('search_path', h._search_path, true);
+    FOR queue IN REVERSE 9 .. -9 LOOP
+        runs := due._peek(h, queue, max_rows);
+        CONTINUE WHEN runs = '{}';
+        max_rows := max_rows - cardinality(runs);
+        IF h._target IS NOT NULL THEN
+            runs := due._screen(h, due._check_statement(h, false), runs, NULL);
+        END IF;
+        RETURN QUERY
+        SELECT r.id, r.key, r.run_at, r.answer,
+               CASE WHEN r.answer IN ('dead', 'expired') THEN concat(r.detail, '; falls back to ' || h.fallback) ELSE r.detail END,
+               r.data
+        FROM unnest(due._screen(h, due._data_statement(h), runs, NULL)) AS r;
+    END LOOP;
+END $$;
+
+COMMENT ON FUNCTION due.preview IS 'What each due task of a handler would do now. Changes nothing, and calls no action.';
+
+-- functions/queue.sql
+
+-- Finding due tasks.
+--
+-- Here and wherever a cached plan reads due.tasks, planner settings leave one way to run the
+-- query. Statistics are no guide: the table may be empty one second and hold a million the next.
+
+-- The first task of every queue. Under an old snapshot this walks all the finished tasks that
+-- vacuum must keep, so the daemon spends only a share of its time on it.
+CREATE FUNCTION due._heads() RETURNS TABLE (handler text, priority smallint, run_at timestamptz, id bigint)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+    RETURN QUERY
+    WITH RECURSIVE head AS (
+        (SELECT t.handler, t.priority, t.run_at, t.id FROM due.tasks t
+         WHERE _daemon IS NULL AND _held IS NULL
+         ORDER BY 1, 2, 3, 4 LIMIT 1)
+        UNION ALL
+        -- The bound is exact, since a scan starts by walking all entries that equal a shorter one.
+        SELECT following.* FROM head, LATERAL (
+            SELECT t.handler, t.priority, t.run_at, t.id FROM due.tasks t
+            WHERE _daemon IS NULL AND _held IS NULL AND (t.handler, t.priority) >= (head.handler, head.priority + 1)
+            ORDER BY 1, 2, 3, 4 LIMIT 1) AS following)
+    SELECT * FROM head;
+END $$;
+
+-- The earliest of the newest tasks in each queue, at a cost that depends on nothing else.
+-- It looks a little behind the id last seen, since transactions commit out of order.
+CREATE FUNCTION due._arrivals(seen_id bigint) RETURNS TABLE (handler text, priority smallint, run_at timestamptz, id bigint)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    last_id bigint := (SELECT last_value FROM due.tasks_id_seq);
+BEGIN
+    RETURN QUERY
+    SELECT t.handler, t.priority, min(t.run_at), min(t.id) FROM due.tasks t
+    WHERE t.id BETWEEN greatest(seen_id - 64, last_id - 1000) AND last_id AND num_nonnulls(_daemon, _held) = 0
+    GROUP BY 1, 2
+    UNION ALL
+    SELECT NULL, NULL, clock_timestamp(), last_id;
+END $$;
+
+-- Why a task may no longer start, or null.
+CREATE FUNCTION due._expiry(expires_at timestamptz, set_for timestamptz, max_lateness interval, as_of timestamptz)
+RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN expires_at < as_of THEN 'past expires_at, ' || expires_at::text
+                WHEN set_for < as_of - max_lateness THEN 'later than max_lateness, ' || max_lateness::text END
+$$;
+
+CREATE FUNCTION due._new_run(tid tid, id bigint, run_at timestamptz, attempt integer, key text, expiry text)
+RETURNS due._run LANGUAGE sql IMMUTABLE AS $$
+    SELECT ROW(tid, id, run_at, attempt, key, CASE WHEN expiry IS NULL THEN 'done' ELSE 'expired' END,
+               expiry, NULL, NULL)::due._run
+$$;
+
+-- Locks the next due tasks of one queue, starting where the last batch ended.
+CREATE FUNCTION due._pick(h due.handlers, queue integer, from_at timestamptz, from_id bigint, most integer, as_of timestamptz)
+RETURNS due._run[] LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
+SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT due._new_run(ctid, id, run_at, attempt, key,
+                            due._expiry(expires_at, coalesce(_set_for, run_at), h.max_lateness, as_of))
+        FROM due.tasks
+        WHERE handler = h.name AND priority = queue AND _daemon IS NULL AND _held IS NULL
+          AND (run_at, id) >= (from_at, from_id) AND run_at <= as_of
+        ORDER BY run_at, id LIMIT most
+        FOR UPDATE SKIP LOCKED);
+END $$;
+
+-- Where a queue goes on after a pick. Due tasks that a short pick passed over are locked by
+-- someone else, and the next look at the heads finds any that stay.
+CREATE FUNCTION due._progress_after(h due.handlers, queue integer, runs due._run[], most integer, as_of timestamptz)
+RETURNS due._progress LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    progress due._progress;
+BEGIN
+    progress.picked := cardinality(runs);
+    IF progress.picked = most THEN
+        progress.next_at := runs[most].run_at;
+        progress.next_id := runs[most].id + 1;
+    ELSE
+        SELECT run_at, id INTO progress.next_at, progress.next_id FROM due.tasks
+        WHERE handler = h.name AND priority = queue AND _daemon IS NULL AND _held IS NULL AND run_at > as_of
+        ORDER BY run_at, id LIMIT 1;
+    END IF;
+    RETURN progress;
+END $$;
+
+-- How many of a handler's tasks are queued for this time or before, counting no further than cap.
+CREATE FUNCTION due._count_queued(name text, until timestamptz, cap bigint) RETURNS bigint
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+BEGIN
+    RETURN (SELECT count(*) FROM (
+        SELECT FROM due.tasks
+        WHERE handler = name COLLATE "C" AND priority = ANY ('{-9,-8,-7,-6,-5,-4,-3,-2,-1,0,1,2,3,4,5,6,7,8,9}')
+          AND run_at <= until AND _daemon IS NULL AND _held IS NULL
+        LIMIT cap) AS capped);
+END $$;
+
+-- functions/replay.sql
+
+CREATE FUNCTION due.replay(handler text DEFAULT NULL, id bigint DEFAULT NULL) RETURNS bigint
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_column
+DECLARE
+    chosen   tid[];
+    replayed bigint;
+BEGIN
+    IF replay.id IS NOT NULL THEN
+        -- Locked by age, not picked by it: a rival's replay may have taken the newest row, and
+        -- then an older one must not stand in.
+        chosen := ARRAY(SELECT ctid FROM due.history f
+                        WHERE f.id = replay.id AND f.handler = coalesce(replay.handler, f.handler)
+                          AND finished_at = (SELECT max(finished_at) FROM due.history WHERE id = replay.id)
+                        FOR UPDATE);
+    ELSIF replay.handler IS NOT NULL THEN
+        chosen := ARRAY(SELECT ctid FROM due.history f
+                        WHERE outcome = 'dead' AND f.handler = replay.handler COLLATE "C" ORDER BY finished_at, f.id FOR UPDATE);
+    ELSE
+        RAISE null_value_not_allowed USING MESSAGE = 'due.replay needs a handler or a task id, as in due.replay(id => 42)';
+    END IF;
+    PERFORM due._handler(name) FROM (
+        SELECT replay.handler UNION SELECT f.handler FROM due.history f WHERE ctid = chosen[1]) AS named (name)
+    WHERE name IS NOT NULL;
+
+    -- id, created_at and _renewed_at make up the delivery id, which a replay keeps.
+    WITH queued AS (
+        INSERT INTO due.tasks (id, created_at, priority, handler, key, payload, idempotency_key, traceparent, cause,
+                               _errors, _renewed_at, _origin, _timer, _since)
+        OVERRIDING SYSTEM VALUE
+        SELECT id, created_at, priority, handler, key, payload, idempotency_key, traceparent, cause,
+               CASE WHEN outcome = 'dead' THEN errors END, _renewed_at, coalesce(_origin, 'replay'), _timer, _since
+        FROM due.history WHERE ctid = ANY (chosen)
+        ON CONFLICT (id) DO NOTHING
+        RETURNING id
+    ), removed AS (
+        DELETE FROM due.history WHERE ctid = ANY (chosen) AND outcome = 'dead' AND (id IN (SELECT id FROM queued)) IS TRUE)
+    SELECT count(*) INTO replayed FROM queued;
+    RETURN replayed;
+END $$;
+
+COMMENT ON FUNCTION due.replay IS 'Queues a handler''s dead tasks again, or one task by id, and returns how many.';
+
+-- functions/roles.sql
+
+CREATE FUNCTION due.allow(role text, level text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+DECLARE
+    grantee regrole := coalesce(to_regrole(quote_ident(role)), to_regrole(quote_ident(lower(btrim(role)))));
+    writable constant text := 'key, run_at, payload, priority, expires_at, traceparent';
+BEGIN
+    level := lower(btrim(level));
+    PERFORM due._refuse('role', role, CASE
+        WHEN grantee IS NULL THEN 'there is no such role'
+            || due._did_you_mean(role, ARRAY(SELECT rolname::text FROM pg_roles WHERE rolname !~ '^pg_'))
+        WHEN (level IN ('read', 'enqueue', 'admin')) IS NOT TRUE THEN format('level is %L; give read, enqueue or admin', level)
+        WHEN NOT has_schema_privilege('due', 'USAGE WITH GRANT OPTION') THEN 'only the owner of the schema due can give rights in it' END);
+
+    EXECUTE format('GRANT USAGE ON SCHEMA due TO %s', grantee);
+    EXECUTE format('GRANT SELECT ON ALL TABLES IN SCHEMA due TO %s', grantee);
+    EXECUTE format('GRANT EXECUTE ON FUNCTION due.explain, due._status, due._heads, due._count_queued TO %s', grantee);
+
+    IF level = 'enqueue' THEN
+        -- Column by column, so that what is read only stays so.
+        EXECUTE format('GRANT INSERT (handler, idempotency_key, %1$s), UPDATE (%1$s), DELETE, TRUNCATE ON due.tasks TO %2$s',
+                       writable, grantee);
+        EXECUTE format('GRANT EXECUTE ON FUNCTION due.enqueue, due._first_with_idempotency, due.schedule, due._upsert, '
+                       'due.publish, due._publish TO %s', grantee);
+    ELSIF level = 'admin' THEN
+        EXECUTE format('GRANT INSERT, UPDATE, DELETE, TRUNCATE ON ALL TABLES IN SCHEMA due TO %s', grantee);
+        EXECUTE format('GRANT USAGE, SELECT ON ALL SEQUENCES IN SCHEMA due TO %s', grantee);
+        EXECUTE format('GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA due TO %s', grantee);
+    END IF;
+END $$;
+
+COMMENT ON FUNCTION due.allow IS 'Grants a role read, enqueue or admin rights in the schema due.';
+
+-- functions/run_due.sql
+
+-- The daemon's work inside the database, for an application's own tests.
+
+-- The tasks that are due by as_of, in the order in which a daemon would have come to them, cut
+-- into stretches of one handler. A task that a call has just set for later is left out: now()
+-- stands still, so one that reschedules itself would never end.
+CREATE FUNCTION due._due_stretches(as_of timestamptz, first_new_id bigint, retried bigint[])
+RETURNS TABLE (handler text, ids bigint[]) LANGUAGE sql AS $$
+    SELECT handler, array_agg(id ORDER BY place)
+    FROM (SELECT *, place - row_number() OVER (PARTITION BY handler ORDER BY place) AS stretch
+          FROM (SELECT t.handler, t.id, row_number() OVER (ORDER BY greatest(t.run_at, now()), t.priority DESC, t.run_at, t.id) AS place
+                FROM due._heads() AS head
+                JOIN due.handlers h ON h.name = head.handler AND NOT h.paused AND (h.kind = 'cancel' OR h._call IS NOT NULL),
+                LATERAL (SELECT * FROM due.tasks
+                         WHERE handler = h.name AND priority = head.priority AND _daemon IS NULL AND _held IS NULL
+                           AND run_at <= as_of OFFSET 0) AS t
+                WHERE (t.id < first_new_id OR t._origin IS NOT NULL OR t.run_at <= clock_timestamp())
+                  AND NOT EXISTS (SELECT FROM unnest(retried) AS r (id) WHERE r.id = t.id)) AS placed) AS stretched
+    GROUP BY handler, stretch, place / 200 ORDER BY min(place)
+$$;
+
+-- Each task expires or not as it would have at its own time.
+CREATE FUNCTION due._pick_listed(h due.handlers, ids bigint[], as_of timestamptz) RETURNS due._run[]
+LANGUAGE sql SET enable_seqscan = off AS $$
+    SELECT ARRAY(
+        SELECT run FROM unnest(ids) AS listed (id), LATERAL (
+            SELECT due._new_run(ctid, id, run_at, attempt, key, due._expiry(
+                       expires_at, coalesce(_set_for, run_at), h.max_lateness, greatest(run_at, now()))) AS run
+            FROM due.tasks WHERE id = listed.id AND run_at <= as_of AND num_nonnulls(_daemon, _held) = 0
+            FOR UPDATE SKIP LOCKED) AS locked)
+$$;
+
+-- Limits on speed do not apply, since no time passes. Pausing and ordering do.
+CREATE FUNCTION due.run_due(as_of timestamptz DEFAULT now()) RETURNS bigint
+LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+    first_new_id bigint := (SELECT last_value + is_called::integer FROM due.tasks_id_seq);
+    newest_id    bigint := first_new_id;
+    generations  integer := 0;
+    retried      bigint[] := '{}';
+    ran          bigint := 0;
+    ran_before   bigint;
+    until        timestamptz;
+    stretch      record;
+    h            due.handlers;
+    runs         due._run[];
+BEGIN
+    LOOP
+        ran_before := ran;
+        -- Follow-ups are stamped with the clock, which has moved on since now().
+        until := CASE WHEN as_of < now() THEN as_of ELSE greatest(as_of, clock_timestamp()) END;
+        FOR stretch IN SELECT * FROM due._due_stretches(until, first_new_id, retried) LOOP
+            h := due._handler(stretch.handler);
+            PERFORM due._refuse('handler', h.name, due._problem(h));
+            -- A run may leave some of its tasks for the next.
+            WHILE stretch.ids <> '{}' LOOP
+                runs := due._pick_listed(h, stretch.ids, until);
+                IF h.ordered THEN
+                    runs := due._hold_followers(h, runs);
+                END IF;
+                EXIT WHEN runs = '{}';
+                runs := (due._run_inside(h, runs, true, 'infinity', NULL)).settled;
+                ran := ran + cardinality(runs);
+                retried := retried || ARRAY(SELECT id FROM unnest(runs) WHERE answer IN ('failed', 'later', 'again'));
+                stretch.ids := ARRAY(SELECT id FROM unnest(stretch.ids) AS id WHERE id NOT IN (SELECT r.id FROM unnest(runs) AS r));
+            END LOOP;
+        END LOOP;
+        EXIT WHEN ran = ran_before;
+
+        IF newest_id < (SELECT last_value FROM due.tasks_id_seq) THEN
+            newest_id := (SELECT last_value FROM due.tasks_id_seq);
+            generations := generations + 1;
+        END IF;
+        IF generations > 1000 THEN
+            RAISE program_limit_exceeded USING MESSAGE =
+                format('tasks have made more due tasks 1000 times over; handler "%s" may be part of a loop', h.name);
+        END IF;
+    END LOOP;
+    RETURN ran;
+END $$;
+
+COMMENT ON FUNCTION due.run_due IS 'For tests: tries each cancel and call that is due by as_of, in the caller''s transaction, and returns how many.';
+
+-- functions/runs.sql
+
+-- Small operations on the tasks of a batch.
+-- unnest stands in a select list throughout: in FROM it would first copy the array to a tuple store.
+
+CREATE FUNCTION due._answered(run due._run, answer text) RETURNS due._run
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT ROW(run.tid, run.id, run.run_at, run.attempt, run.key, answer, run.detail, run.data, run.delay)::due._run
+$$;
+
+CREATE FUNCTION due._with_answer(runs due._run[], answer text, wanted boolean DEFAULT true) RETURNS due._run[]
+LANGUAGE plpgsql IMMUTABLE SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN ARRAY(SELECT run FROM (SELECT unnest(runs) AS run) AS listed WHERE ((run).answer = answer COLLATE "C") = wanted);
+END $$;
+
+-- What the daemon logs and counts: how many got each answer, one example of each, and the
+-- lateness of a sample. It stays small, so sending it never keeps a transaction waiting.
+CREATE FUNCTION due._tally(h due.handlers, runs due._run[], started timestamptz) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN jsonb_build_object(
+        'answers', ARRAY(
+            SELECT jsonb_build_object(
+                'answer', CASE WHEN answer IN ('dead', 'expired') AND h.fallback IS NOT NULL THEN 'fallback' ELSE answer END,
+                'count', n, 'task_id', runs[example].id, 'detail', runs[example].detail)
+            FROM (SELECT (run).answer, count(*) AS n, min(i) AS example
+                  FROM (SELECT unnest(runs) AS run, generate_series(1, cardinality(runs)) AS i) AS listed
+                  GROUP BY 1) AS counted),
+        'lateness', ARRAY(
+            SELECT extract(epoch FROM started - runs[i].run_at)
+            FROM generate_series(1, cardinality(runs), cardinality(runs) / 16 + 1) AS i
+            WHERE started IS NOT NULL));
+END $$;
+
+-- functions/settle.sql
+
+-- Turning answers into changes of state. Every task that leaves a batch or a claim passes here.
+--
+--   done, skipped   finished
+--   dead, expired   finished, or handed to the fallback
+--   failed          retried after the backoff; dead once out of attempts
+--   lost            its daemon died: charged, and retried after the given delay
+--   later           retried after the given delay or the backoff, uncharged
+--   again           not tried, because of a lock or a shutdown: retried soon, uncharged
+
+CREATE FUNCTION due._backoff(h due.handlers, attempt integer) RETURNS interval
+LANGUAGE sql AS $$
+    -- In logarithms, the power cannot overflow before max_backoff cuts it.
+    SELECT least(h.backoff * exp(least((attempt - 1) * ln(h.backoff_factor),
+                                       ln(extract(epoch FROM h.max_backoff) + 1e-6) - ln(extract(epoch FROM h.backoff) + 1e-6),
+                                       40)),
+                 h.max_backoff) * (0.9 + 0.2 * random())
+$$;
+
+CREATE FUNCTION due._with_error(errors jsonb, attempt integer, message text, at timestamptz) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN jsonb_array_length(errors) >= 100 THEN errors - 0 ELSE coalesce(errors, '[]') END
+           || jsonb_build_object('attempt', attempt, 'at', at, 'message', message)
+$$;
+
+-- Puts unfinished tasks back in a queue.
+CREATE FUNCTION due._requeue(h due.handlers, runs due._run[], at timestamptz) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    UPDATE due.tasks t SET
+        _daemon    = NULL,
+        _claim     = NULL,
+        _blocked   = nullif(r.answer = 'again', false),
+        _crashes   = CASE WHEN r.answer = 'lost' THEN least(coalesce(_crashes, 0) + 1, 100) ELSE _crashes END,
+        attempt    = CASE WHEN handed_over THEN 0 ELSE t.attempt + charged::integer END,
+        last_error = CASE WHEN charged OR handed_over THEN r.detail ELSE last_error END,
+        _errors    = CASE WHEN charged OR handed_over THEN due._with_error(_errors, t.attempt + 1, r.detail, at)
+                          ELSE _errors END,
+        handler    = CASE WHEN handed_over THEN h.fallback ELSE handler END,
+        expires_at = CASE WHEN NOT handed_over THEN expires_at END,
+        _upserted  = CASE WHEN NOT handed_over THEN _upserted END,
+        -- Setting this is what tells a retry from a move by the application.
+        _set_for   = CASE WHEN handed_over THEN at ELSE coalesce(_set_for, t.run_at) END,
+        run_at     = CASE WHEN handed_over THEN at
+                          WHEN r.answer = 'again' AND r.delay = '0' THEN t.run_at
+                          -- A wait that would outlast the task ends when the task does.
+                          ELSE least(expires_at, coalesce(_set_for, t.run_at) + h.max_lateness, at + CASE r.answer
+                              WHEN 'failed' THEN greatest(r.delay, due._backoff(h, t.attempt + 1))
+                              WHEN 'later' THEN coalesce(nullif(r.delay, '0'), due._backoff(h, 1))
+                              -- The longer a lock has been in the way, the less often it is tried.
+                              ELSE coalesce(r.delay, least('1 second', '20 ms' + (at - coalesce(_set_for, t.run_at)) / 4))
+                          END) END
+    FROM (SELECT (run).*, (run).answer IN ('failed', 'lost') AS charged, (run).answer IN ('dead', 'expired') AS handed_over
+          FROM (SELECT unnest(runs) AS run) AS listed) AS r
+    WHERE t.ctid = r.tid;
+END $$;
+
+-- Moves tasks to history. Returns the ids that due._follow_up has work for.
+CREATE FUNCTION due._finish(h due.handlers, runs due._run[], attempted boolean, at timestamptz) RETURNS bigint[]
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    followed boolean := due._is_followed(h);
+    ids      bigint[];
+BEGIN
+    WITH gone AS (
+        DELETE FROM due.tasks t USING (SELECT unnest(runs) AS run) AS listed
+        WHERE t.ctid = (run).tid
+        RETURNING t.*, (run).answer, (run).detail, CASE WHEN attempted THEN (run).data END AS result,
+                  (run).answer IN ('done', 'dead') OR attempted AND (run).answer = 'skipped' AS charged
+    ), recorded AS (
+        INSERT INTO due.history (id, run_at, created_at, finished_at, attempt, priority, handler, key, outcome, detail,
+                                 result, errors, payload, expires_at, idempotency_key, traceparent, last_error, cause,
+                                 _renewed_at, _origin, _timer, _since)
+        SELECT id, coalesce(_set_for, run_at), created_at, at, attempt + charged::integer, priority, handler, key, answer, detail,
+               result, CASE WHEN answer = 'dead' THEN due._with_error(_errors, attempt + 1, detail, at) ELSE coalesce(_errors, '[]') END,
+               payload, expires_at, idempotency_key, traceparent, CASE WHEN answer = 'dead' THEN detail ELSE last_error END, cause,
+               _renewed_at, _origin, _timer, _since
+        FROM gone
+        WHERE h.record_done OR answer <> 'done' OR followed OR idempotency_key IS NOT NULL
+        RETURNING id, idempotency_key)
+    SELECT array_agg(id) INTO ids FROM recorded WHERE followed OR idempotency_key IS NOT NULL;
+    RETURN ids;
+END $$;
+
+-- "attempted" says that the answers are an action's. Otherwise they are the status check's, and
+-- the handler's work inside the database is still to do for those that are 'done'.
+-- Returns the runs with the answers that took effect.
+CREATE FUNCTION due._settle(h due.handlers, runs due._run[], attempted boolean) RETURNS due._run[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    at        timestamptz := clock_timestamp();
+    final     text[] := CASE WHEN h.fallback IS NULL THEN '{done,skipped,dead,expired}' ELSE '{done,skipped}' END;
+    finishing due._run[] := runs;
+    requeued  due._run[] := '{}';
+    acting    due._run[];
+    followed  bigint[];
+BEGIN
+    IF runs = '{}' THEN
+        RETURN runs;
+    END IF;
+
+    -- The triggers on due.tasks are for the application's writes.
+    PERFORM set_config('due.settling', 'on', true);
+    IF EXISTS (SELECT FROM (SELECT unnest(runs) AS run) AS listed WHERE (run).answer <> ALL (final)) THEN
+        SELECT coalesce(array_agg(run) FILTER (WHERE (run).answer = ANY (final)), '{}'),
+               coalesce(array_agg(run) FILTER (WHERE (run).answer <> ALL (final)), '{}')
+        INTO finishing, requeued
+        FROM (SELECT CASE WHEN (run).answer = 'failed' AND (run).attempt + 1 >= h.max_attempts
+                          THEN due._answered(run, 'dead') ELSE run END AS run
+              FROM (SELECT unnest(runs) AS run) AS listed) AS judged;
+        PERFORM due._requeue(h, requeued, at);
+    END IF;
+    IF finishing <> '{}' THEN
+        followed := due._finish(h, finishing, attempted, at);
+    END IF;
+    PERFORM set_config('due.settling', '', true);
+
+    IF NOT attempted THEN
+        acting := due._with_answer(finishing, 'done');
+        IF acting <> '{}' AND h.kind = 'cancel' THEN
+            PERFORM due._cancel(h, acting);
+        END IF;
+        IF acting <> '{}' AND h._call IS NOT NULL THEN
+            PERFORM due._call(h, acting, at);
+        END IF;
+    END IF;
+
+    IF followed IS NOT NULL THEN
+        PERFORM due._follow_up(h, followed, at);
+    END IF;
+    RETURN finishing || requeued;
+END $$;
+
+-- functions/status.sql
+
+-- Looking without touching: due.status and due.explain.
+
+-- Counts stop at cap, so that the cost does not grow with the tables.
+CREATE FUNCTION due._status(cap bigint)
+RETURNS TABLE (handler text, waiting bigint, due bigint, running bigint, dead bigint, lag interval,
+               paused boolean, problem text, last_seen timestamptz, capped boolean)
+LANGUAGE plpgsql STABLE SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN QUERY
+    SELECT h.name, least(cap, counted.queued + counted.held), counted.due, coalesce(claims.running, 0), counted.dead,
+           CASE WHEN head.run_at < now() THEN now() - head.run_at ELSE '0' END,
+           h.paused, h.problem, seen.at, cap <= greatest(counted.queued + counted.held, counted.dead)
+    FROM due.handlers h
+    LEFT JOIN (SELECT handler, min(run_at) AS run_at FROM due._heads() GROUP BY handler) AS head ON head.handler = h.name
+    LEFT JOIN (SELECT handler, count(*) AS running FROM due.tasks WHERE _daemon IS NOT NULL GROUP BY handler) AS claims
+           ON claims.handler = h.name
+    LEFT JOIN (SELECT handler, max(seen_at) AS at FROM due._runners JOIN due._daemons ON id = daemon
+               WHERE problem IS NULL GROUP BY handler) AS seen ON seen.handler = h.name
+    CROSS JOIN LATERAL (
+        SELECT CASE WHEN head.run_at IS NULL THEN 0 ELSE due._count_queued(h.name, 'infinity', cap) END AS queued,
+               CASE WHEN head.run_at <= now() THEN due._count_queued(h.name, now(), cap) ELSE 0 END AS due,
+               (SELECT count(*) FROM (SELECT FROM due.tasks WHERE _held AND handler = h.name LIMIT cap) AS few) AS held,
+               (SELECT count(*) FROM (SELECT FROM due.history WHERE outcome = 'dead' AND handler = h.name LIMIT cap) AS few) AS dead
+        OFFSET 0) AS counted
+    ORDER BY h.name;
+END $$;
+
+CREATE VIEW due.status AS SELECT * FROM due._status(1000000);
+
+COMMENT ON VIEW due.status IS 'A row per handler. Counts stop at a million, and capped says when one has.';
+COMMENT ON COLUMN due.status.waiting IS 'Unfinished tasks that are not running, due ones included.';
+COMMENT ON COLUMN due.status.lag IS 'How long the oldest due task has been due.';
+COMMENT ON COLUMN due.status.last_seen IS 'The last heartbeat of a daemon that can run this handler.';
+
+CREATE FUNCTION due.explain(key anycompatible)
+RETURNS TABLE (at timestamptz, handler text, id bigint, state text, attempt integer, detail text,
+               run_at timestamptz, payload jsonb, result jsonb, errors jsonb, cause jsonb)
+LANGUAGE sql STABLE SET enable_seqscan = off SET jit = off AS $$
+    SELECT finished_at, handler, id, outcome, attempt, detail, run_at, payload, result, errors, cause
+    FROM due.history WHERE key = explain.key::text COLLATE "C"
+    UNION ALL
+    SELECT t.run_at, t.handler, t.id,
+           CASE WHEN _daemon IS NOT NULL THEN 'running' WHEN t.run_at <= now() AND _held IS NULL THEN 'due' ELSE 'waiting' END,
+           t.attempt,
+           CASE WHEN _daemon IS NOT NULL THEN NULL
+                WHEN h.paused THEN 'the handler is paused'
+                WHEN h.problem IS NOT NULL THEN 'the handler has a problem: ' || h.problem
+                WHEN _held THEN 'behind an earlier task of this key'
+                WHEN _blocked THEN 'put off by a lock'
+                ELSE 'to be retried after: ' || t.last_error END,
+           coalesce(_set_for, t.run_at), t.payload, NULL, coalesce(_errors, '[]'), t.cause
+    FROM due.tasks t LEFT JOIN due.handlers h ON h.name = t.handler
+    WHERE t.key = explain.key::text COLLATE "C"
+    ORDER BY 1, 3
+$$;
+
+COMMENT ON FUNCTION due.explain IS 'Every finished, running and planned task of a key, in time order.';
+
+-- functions/target.sql
+
+-- What a handler's names stand for. They are looked up for every batch, so that the
+-- application's migrations take effect, or show as a problem, at once.
+
+-- A type with no domain and no length: a cast to varchar(8) would cut a longer key short.
+CREATE FUNCTION due._bare_type(type oid) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    base oid := (SELECT typbasetype FROM pg_catalog.pg_type WHERE oid = type);
+BEGIN
+    RETURN CASE WHEN base = 0 THEN format_type(type, -1) ELSE due._bare_type(base) END;
+END $$;
+
+CREATE FUNCTION due._column_type(h due.handlers, column_name text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    rel  regclass := to_regclass(h._target);
+    type oid := (SELECT atttypid FROM pg_catalog.pg_attribute
+                 WHERE attrelid = rel AND attname = column_name::name AND attnum > 0);
+BEGIN
+    IF type IS NULL THEN
+        RAISE undefined_column USING MESSAGE = format('%s has no column "%s"%s', h.target, column_name,
+            due._did_you_mean(column_name, ARRAY(SELECT attname::text FROM pg_catalog.pg_attribute
+                                                 WHERE attrelid = rel AND attnum > 0 AND NOT attisdropped)));
+    END IF;
+    RETURN due._bare_type(type);
+END $$;
+
+CREATE FUNCTION due._target_key(h due.handlers, OUT name text, OUT type text, OUT is_unique boolean)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    rel regclass := to_regclass(h._target);
+BEGIN
+    IF rel IS NULL THEN
+        RAISE undefined_table USING MESSAGE = format('table %s does not exist', h._target);
+    END IF;
+
+    SELECT a.attname, i.indisunique AND i.indnkeyatts = 1 INTO name, is_unique
+    FROM pg_catalog.pg_index i
+    JOIN pg_catalog.pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = i.indkey[0]
+    WHERE i.indrelid = rel AND i.indisvalid AND i.indpred IS NULL
+      AND coalesce(a.attname = h.key_column::name, i.indisprimary AND i.indnkeyatts = 1)
+    ORDER BY 2 DESC LIMIT 1;
+
+    IF name IS NULL AND h.key_column IS NULL THEN
+        RAISE undefined_column USING MESSAGE =
+            format('%s has no one-column primary key; set key_column to the column that identifies a row', h.target);
+    END IF;
+    type := due._column_type(h, coalesce(name, h.key_column));
+    IF name IS NULL THEN
+        RAISE undefined_object USING MESSAGE =
+            format('key_column "%s" has no index; run CREATE INDEX ON %s (%1$I)', h.key_column, h._target);
+    END IF;
+    -- An index does not reach into tables that inherit from its own.
+    is_unique := is_unique AND NOT EXISTS (
+        SELECT FROM pg_catalog.pg_class WHERE oid = rel AND relhassubclass AND relkind = 'r');
+END $$;
+
+-- The SQL test that a row of the target is in one of the handler's statuses.
+CREATE FUNCTION due._status_test(h due.handlers) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN CASE WHEN h.when_status IS NULL THEN 'true'
+                ELSE format('%I = ANY (%L::%s[])', h.status_column, h.when_status, due._column_type(h, h.status_column))
+           END;
+END $$;
+
+-- The function that "call" means: release_stock, shop.release_stock or release_stock(bigint).
+CREATE FUNCTION due._callee(call text, OUT name text, OUT key_type text, OUT takes_data boolean, OUT is_void boolean)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    parts   text[] := parse_ident(call, false);
+    exact   oid    := CASE WHEN call ~ '\(\s*[^\s)].*\)$' THEN coalesce(to_regprocedure(call), 0) END;
+    matches integer;
+    usable  boolean;
+BEGIN
+    SELECT format('%s.%I', pronamespace::regnamespace, proname),
+           CASE WHEN pronargs > 0 THEN due._bare_type(proargtypes[0]) END,
+           shape.with_data, prorettype = 'void'::regtype, fits, count(*) FILTER (WHERE fits) OVER ()
+    INTO name, key_type, takes_data, is_void, usable, matches
+    FROM pg_catalog.pg_proc p,
+         LATERAL (SELECT pronargs > 1 AND proargtypes[1] = 'jsonb'::regtype AS with_data) AS shape,
+         LATERAL (SELECT prokind = 'f' AND NOT proretset
+                         AND pronargs - pronargdefaults <= 1 + shape.with_data::integer AS fits) AS test
+    WHERE proname = parts[cardinality(parts)]::name AND p.oid = coalesce(exact, p.oid)
+      AND CASE WHEN cardinality(parts) = 1 THEN pg_function_is_visible(p.oid)
+               ELSE pronamespace = to_regnamespace(quote_ident(parts[cardinality(parts) - 1])) END
+    ORDER BY fits DESC LIMIT 1;
+
+    IF name IS NULL THEN
+        RAISE undefined_function USING MESSAGE = format('function %s does not exist%s', call,
+            due._did_you_mean(parts[cardinality(parts)], ARRAY(
+                SELECT proname::text FROM pg_catalog.pg_proc
+                WHERE pronamespace <> 'pg_catalog'::regnamespace AND pg_function_is_visible(oid))));
+    ELSIF NOT usable THEN
+        RAISE invalid_function_definition USING MESSAGE =
+            format('%s must be a function that takes (), (key) or (key, payload jsonb) and returns one value or void', name);
+    ELSIF matches > 1 THEN
+        RAISE ambiguous_function USING MESSAGE =
+            format('several functions are named %s; add the argument types, as in %1$s(bigint)', name);
+    END IF;
+END $$;
+
+-- Why a key can never work for this handler, or null.
+CREATE FUNCTION due._key_flaw(h due.handlers, key text) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    type text;
+BEGIN
+    FOREACH type IN ARRAY array_remove(ARRAY[
+        CASE WHEN h._target IS NOT NULL THEN (due._target_key(h)).type END,
+        CASE WHEN h._call IS NOT NULL THEN (due._callee(h._call)).key_type END], NULL)
+    LOOP
+        BEGIN
+            EXECUTE format('SELECT $1::%s', type) USING key;
+        EXCEPTION WHEN data_exception THEN
+            RETURN format('key %L is not a valid %s', key, type);
+        END;
+    END LOOP;
+    RETURN NULL;
+END $$;
+
+-- functions/tasks.sql
+
+-- The application's writes to due.tasks: inserting, moving and withdrawing.
+
+CREATE FUNCTION due._task_flaw(key text, priority smallint, run_at timestamptz, payload jsonb) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE
+        WHEN octet_length(key) > 512 THEN
+            format('key "%s..." is %s bytes; the most is 512, so put long values in payload', left(key, 40), octet_length(key))
+        WHEN priority NOT BETWEEN -9 AND 9 THEN format('priority is %s; give -9 to 9', priority)
+        WHEN run_at < '0001-01-01 00:00+15' THEN format('run_at is %s; give now() to run at once', run_at)
+        WHEN payload <> '{}' AND octet_length(payload::text) > 1048576 THEN
+            format('payload is %s bytes; the most is 1 MiB, so store the content elsewhere and pass its id', octet_length(payload::text))
+    END
+$$;
+
+CREATE FUNCTION due._refuse_keyless(h due.handlers) RETURNS void
+LANGUAGE sql AS $$
+    SELECT due._refuse('handler', h.name, 'key is null; give the key of a row of ' || h.target)
+$$;
+
+CREATE FUNCTION due._valid_traceparent(traceparent text) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT cleaned FROM lower(btrim(left(traceparent, 200))) AS cleaned
+    WHERE cleaned ~ '^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$' AND cleaned !~ '^ff|-0{32}-|-0{16}-'
+$$;
+
+-- Runs only for the few rows that need it. A long key must be refused before an index chokes on it.
+CREATE FUNCTION due._admit_task() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF octet_length(new.key) > 512 THEN
+        PERFORM due._refuse('handler', new.handler, due._task_flaw(new.key, NULL, NULL, NULL));
+    END IF;
+    IF new.traceparent IS NOT NULL THEN
+        new.traceparent := due._valid_traceparent(new.traceparent);
+    END IF;
+    -- A replay is the first task again, not a repeat of it.
+    IF new.idempotency_key IS NOT NULL AND NOT due._reserve_idempotency(new.handler, new.idempotency_key, new.id)
+       AND new._origin IS NULL THEN
+        RETURN NULL;
+    END IF;
+    RETURN new;
+END $$;
+
+CREATE TRIGGER admit BEFORE INSERT ON due.tasks FOR EACH ROW
+    WHEN (coalesce(new.idempotency_key, new.traceparent) IS NOT NULL OR octet_length(new.key) > 512)
+    EXECUTE FUNCTION due._admit_task();
+
+CREATE FUNCTION due._check_new_tasks() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    added record;
+    h     due.handlers;
+BEGIN
+    -- One cheap pass lets nearly every statement through.
+    PERFORM FROM inserted t
+    WHERE _origin IS NULL AND (
+        payload <> '{}' OR priority NOT BETWEEN -9 AND 9 OR run_at < '0001-01-01 00:00+15'
+        OR (SELECT max_backlog IS NULL AND (t.key IS NOT NULL OR target IS NULL)
+            FROM due.handlers WHERE name = t.handler) IS NOT TRUE)
+    LIMIT 1;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+
+    FOR added IN
+        SELECT handler, bool_or(key IS NULL) AS keyless, min(due._task_flaw(key, priority, run_at, payload)) AS flaw,
+               count(*) FILTER (WHERE run_at <= now()) AS overdue
+        FROM inserted WHERE _origin IS NULL GROUP BY handler
+    LOOP
+        h := due._handler(added.handler);
+        IF added.flaw IS NOT NULL THEN
+            PERFORM due._refuse('handler', h.name, added.flaw);
+        ELSIF added.keyless AND h.target IS NOT NULL THEN
+            PERFORM due._refuse_keyless(h);
+        ELSIF h.max_backlog IS NOT NULL
+              AND due._count_queued(h.name, now(), h.max_backlog + added.overdue) = h.max_backlog + added.overdue THEN
+            RAISE configuration_limit_exceeded USING MESSAGE =
+                format('handler "%s": %s tasks are overdue, which is its max_backlog; try again later', h.name, h.max_backlog);
+        END IF;
+    END LOOP;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER check_new AFTER INSERT ON due.tasks REFERENCING NEW TABLE AS inserted
+    FOR EACH STATEMENT EXECUTE FUNCTION due._check_new_tasks();
+
+CREATE FUNCTION due._change_task() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    flaw text := due._task_flaw(new.key, new.priority, new.run_at, new.payload);
+BEGIN
+    IF flaw IS NOT NULL THEN
+        PERFORM due._refuse('handler', new.handler, flaw);
+    ELSIF new.idempotency_key IS DISTINCT FROM old.idempotency_key THEN
+        PERFORM due._refuse('handler', new.handler, 'idempotency_key cannot change; withdraw the task and insert another');
+    ELSIF new.handler <> old.handler OR new.key IS NULL AND old.key IS NOT NULL THEN
+        PERFORM due._refuse_keyless(h) FROM due._handler(new.handler) AS h WHERE new.key IS NULL;
+        PERFORM due._handler(new.handler);
+    END IF;
+    IF new.traceparent <> old.traceparent IS NOT FALSE AND new.traceparent IS NOT NULL THEN
+        new.traceparent := due._valid_traceparent(new.traceparent);
+    END IF;
+
+    -- A receiver that has seen the old delivery id would drop what is now a different message.
+    IF old._daemon IS NOT NULL AND new.run_at <> old.run_at
+       OR (new.handler, new.key, new.payload) IS DISTINCT FROM (old.handler, old.key, old.payload) THEN
+        new._renewed_at := clock_timestamp();
+    END IF;
+    IF (new.handler, new.key) IS DISTINCT FROM (old.handler, old.key) THEN
+        new._upserted := NULL;
+    END IF;
+    -- Without its claim, a delivery in flight can no longer finish the task.
+    IF (new.run_at, new.handler, new.key) IS DISTINCT FROM (old.run_at, old.handler, old.key) THEN
+        new._daemon := NULL;
+        new._claim := NULL;
+        new._set_for := NULL;
+        new._blocked := NULL;
+        new._held := NULL;
+    END IF;
+    RETURN new;
+END $$;
+
+CREATE TRIGGER change BEFORE UPDATE OF handler, key, run_at, payload, priority, idempotency_key, traceparent ON due.tasks
+    FOR EACH ROW WHEN (current_setting('due.settling', true) IS DISTINCT FROM 'on')
+    EXECUTE FUNCTION due._change_task();
+
+-- A timer gives its reason in the setting due.withdrawal.
+CREATE FUNCTION due._record_withdrawals() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    at     timestamptz := clock_timestamp();
+    reason text := coalesce(nullif(current_setting('due.withdrawal', true), ''), 'deleted by ' || session_user);
+BEGIN
+    INSERT INTO due.history (id, run_at, created_at, finished_at, attempt, priority, handler, key, outcome, detail,
+                             errors, payload, expires_at, idempotency_key, traceparent, last_error, cause,
+                             _renewed_at, _origin, _timer, _since)
+    SELECT id, coalesce(_set_for, run_at), created_at, at, attempt, priority, handler, key, 'withdrawn',
+           CASE WHEN _daemon IS NULL THEN reason ELSE reason || ', while a delivery was in flight' END,
+           coalesce(_errors, '[]'), payload, expires_at, idempotency_key, traceparent, last_error, cause,
+           _renewed_at, _origin, _timer, _since
+    FROM deleted;
+
+    PERFORM due._follow_up(h, gone.ids, at)
+    FROM (SELECT handler, array_agg(id) AS ids, bool_or(idempotency_key IS NOT NULL) AS windows
+          FROM deleted GROUP BY handler) AS gone
+    JOIN due.handlers h ON h.name = gone.handler
+    WHERE gone.windows OR h.ordered
+       OR EXISTS (SELECT FROM due.subscriptions WHERE topic = 'due.' || h.name || '.withdrawn');
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER withdraw AFTER DELETE ON due.tasks REFERENCING OLD TABLE AS deleted
+    FOR EACH STATEMENT WHEN (current_setting('due.settling', true) IS DISTINCT FROM 'on')
+    EXECUTE FUNCTION due._record_withdrawals();
+
+-- It deletes until nothing is left, since a withdrawal may set off tasks, which TRUNCATE takes too.
+CREATE FUNCTION due._withdraw_all() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    LOOP
+        DELETE FROM due.tasks;
+        EXIT WHEN NOT FOUND;
+    END LOOP;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER withdraw_all BEFORE TRUNCATE ON due.tasks
+    FOR EACH STATEMENT EXECUTE FUNCTION due._withdraw_all();
+
+-- functions/topics.sql
+
+-- Topics: publishing, and the rules for subscriptions.
+
+CREATE FUNCTION due.publish(topic text, key anycompatible DEFAULT NULL::text, payload jsonb DEFAULT '{}',
+                            idempotency_key text DEFAULT NULL)
+RETURNS integer LANGUAGE plpgsql AS $$
+BEGIN
+    -- The cast runs with the caller's rights, since a type of the caller's may bring its own.
+    RETURN due._publish(topic, key::text, payload, idempotency_key);
+END $$;
+
+COMMENT ON FUNCTION due.publish IS 'Adds one task for each handler that subscribes to the topic, and returns how many.';
+
+CREATE FUNCTION due._publish(name text, key text, payload jsonb, idempotency_key text) RETURNS integer
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    added integer;
+BEGIN
+    name := btrim(name);
+    IF name IS NULL OR name = '' OR name LIKE 'due.%' THEN
+        PERFORM due._refuse('topic', name, 'give a name that does not start with "due.", which is kept for outcomes');
+    END IF;
+    INSERT INTO due.tasks (handler, key, run_at, payload, idempotency_key, cause)
+    SELECT s.handler, _publish.key, now() + s.delay, coalesce(_publish.payload, '{}'), _publish.idempotency_key,
+           jsonb_build_object('topic', s.topic, 'task_id', NULL, 'outcome', NULL, 'detail', NULL, 'result', NULL)
+    FROM due.subscriptions s WHERE s.topic = name COLLATE "C" ORDER BY s.handler;
+    GET DIAGNOSTICS added = ROW_COUNT;
+    RETURN added;
+END $$;
+
+-- Refuses if a task of this handler could lead, by outcomes and fallbacks, to another of the same.
+CREATE FUNCTION due._refuse_loop(start text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    reached text[] := '{}';
+    paths   text[] := ARRAY[start];
+    front   text[] := ARRAY[start];
+BEGIN
+    -- Two transactions could each add half of a loop.
+    PERFORM pg_advisory_xact_lock(due._lock_id('loops', ''));
+    WHILE front IS NOT NULL LOOP
+        SELECT array_agg(next), array_agg(path) INTO front, paths FROM (
+            SELECT DISTINCT ON (next) next, path || ' -> ' || next AS path
+            FROM unnest(front, paths) AS step (name, path), LATERAL (
+                SELECT handler FROM due.subscriptions WHERE topic = ANY (due._outcome_topics(step.name))
+                UNION SELECT fallback FROM due.handlers h WHERE h.name = step.name COLLATE "C" AND fallback IS NOT NULL) AS edge (next)
+            WHERE next <> ALL (reached)) AS steps;
+        PERFORM due._refuse('handler', start, 'this would close the loop ' || paths[array_position(front, start)]
+                                              || '; for recurring work use due.schedules');
+        reached := reached || front;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION due._define_subscription() RETURNS trigger
+LANGUAGE plpgsql AS $$
+DECLARE
+    known text[];
+BEGIN
+    new.topic := btrim(new.topic);
+    PERFORM due._handler(new.handler);
+    IF new.topic LIKE 'due.%' AND new.topic <> 'due.dead'
+       AND NOT EXISTS (SELECT FROM due.handlers WHERE name = substring(new.topic FROM '^due\.(.*)\.[a-z]+$')
+                                                  AND new.topic = ANY (due._outcome_topics(name))) THEN
+        known := ARRAY(SELECT unnest(due._outcome_topics(name)) FROM due.handlers) || 'due.dead'::text;
+        PERFORM due._refuse('topic', new.topic, 'this is not due.<handler>.<outcome> or due.dead' || due._did_you_mean(new.topic, known));
+    END IF;
+    PERFORM due._refuse('topic', new.topic, CASE
+        WHEN octet_length(new.topic) NOT BETWEEN 1 AND 512 THEN 'give a name of 1 to 512 bytes'
+        WHEN new.delay NOT BETWEEN '0' AND '100 years' THEN format('delay is %s; give 0 to 100 years', new.delay) END);
+    RETURN new;
+END $$;
+
+CREATE FUNCTION due._check_subscription() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM due._refuse_loop(new.handler);
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER define BEFORE INSERT OR UPDATE ON due.subscriptions
+    FOR EACH ROW EXECUTE FUNCTION due._define_subscription();
+CREATE TRIGGER refuse_loop AFTER INSERT OR UPDATE ON due.subscriptions
+    FOR EACH ROW WHEN (new.topic LIKE 'due.%') EXECUTE FUNCTION due._check_subscription();
+
+-- functions/upkeep.sql
+
+-- Housekeeping that any daemon may do at any time.
+
+-- The daemon calls this about once a second.
+CREATE FUNCTION due._upkeep() RETURNS void
+LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
+BEGIN
+    PERFORM due._release_stranded();
+    PERFORM due._show_problems();
+END $$;
+
+-- Deletes one portion of what has outlived its use, and says whether there may be more.
+CREATE FUNCTION due._prune() RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    portion constant integer := 5000;
+    cutoff  timestamptz := now() - (SELECT retention FROM due.settings);
+    old     bigint;
+    lapsed  bigint;
+BEGIN
+    DELETE FROM due.history WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM due.history WHERE outcome <> 'dead' AND finished_at < cutoff
+        ORDER BY finished_at LIMIT portion FOR UPDATE SKIP LOCKED));
+    GET DIAGNOSTICS old = ROW_COUNT;
+
+    DELETE FROM due._idempotency WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM due._idempotency WHERE lapses_at < now()
+        ORDER BY lapses_at LIMIT portion FOR UPDATE SKIP LOCKED));
+    GET DIAGNOSTICS lapsed = ROW_COUNT;
+    RETURN portion IN (old, lapsed);
+END $$;
+
+-- A task can commit just after its handler was deleted. It ends dead, where it can be seen and replayed.
+CREATE FUNCTION due._bury_orphans(name text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    h due.handlers;
+BEGIN
+    h.name := name;
+    h.record_done := true;
+    h.idempotency_window := '0';
+    PERFORM due._settle(h, ARRAY(
+        SELECT ROW(ctid, id, run_at, attempt, key, 'dead', 'its handler was deleted', NULL, NULL)::due._run
+        FROM due.tasks
+        WHERE handler = h.name AND _daemon IS NULL AND _held IS NULL
+          AND NOT EXISTS (SELECT FROM due.handlers known WHERE known.name = h.name)
+        LIMIT 5000 FOR UPDATE SKIP LOCKED), true);
+END $$;
+
+CREATE FUNCTION due._keep_one_settings_row() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE restrict_violation USING MESSAGE = 'due.settings must keep its one row; change it with UPDATE';
+END $$;
+
+CREATE TRIGGER keep_one_row BEFORE DELETE OR TRUNCATE ON due.settings
+    FOR EACH STATEMENT EXECUTE FUNCTION due._keep_one_settings_row();
+
 REVOKE ALL ON ALL ROUTINES IN SCHEMA due FROM PUBLIC;
 -- +goose StatementEnd
 

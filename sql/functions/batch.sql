@@ -1,0 +1,174 @@
+-- Work inside the database. A batch is one transaction, so there is nothing to recover.
+
+-- Screens tasks for the action: those still 'done' afterwards are to be acted on.
+CREATE FUNCTION due._prepare(h due.handlers, runs due._run[], careful boolean, time_limit timestamptz)
+RETURNS due._run[] LANGUAGE plpgsql AS $$
+BEGIN
+    IF h.kind = 'remind' THEN
+        runs := due._screen(h, due._check_statement(h, false), runs, time_limit);
+    ELSIF h.kind = 'cancel' THEN
+        IF careful THEN
+            -- Only errors count from this pass. Any other answer waits for the row's lock.
+            runs := ARRAY(
+                SELECT CASE WHEN (screened).answer IN ('dead', 'failed') THEN screened ELSE run END
+                FROM (SELECT unnest(runs) AS run,
+                             unnest(due._screen(h, due._check_statement(h, false), runs, time_limit)) AS screened) AS pairs);
+        END IF;
+        runs := due._lock_and_check(h, runs);
+    END IF;
+
+    IF h._call IS NOT NULL AND (due._callee(h._call)).takes_data THEN
+        runs := due._screen(h, due._data_statement(h), runs, time_limit);
+    END IF;
+    RETURN runs;
+END $$;
+
+-- Raises what the commit would, and then leaves the constraints deferred as they were.
+CREATE FUNCTION due._try_deferred_constraints() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    SET CONSTRAINTS ALL IMMEDIATE;
+    RAISE SQLSTATE 'DUE00';
+EXCEPTION WHEN SQLSTATE 'DUE00' THEN
+    RETURN;
+END $$;
+
+-- Acts on tasks some of which may fail, in chunks that shrink on an error and grow on success.
+-- It stops at stop_at, and before its subtransactions overflow the server's cache of 64,
+-- which would slow down every session. Returns the runs that it settled, always from the front.
+CREATE FUNCTION due._act_carefully(h due.handlers, runs due._run[], stop_at timestamptz, time_limit timestamptz)
+RETURNS due._run[] LANGUAGE plpgsql AS $$
+DECLARE
+    next     integer := 1;
+    size     integer := 1;
+    streak   integer := 0;
+    chunks   integer := 0;
+    verified boolean := false;
+    chunk    due._run[];
+    settled  due._run[] := '{}';
+    failures due._run[] := '{}';
+BEGIN
+    WHILE next <= cardinality(runs) AND (next = 1 OR chunks < 48 AND clock_timestamp() < stop_at) LOOP
+        chunk := runs[next : next + size - 1];
+        BEGIN
+            -- An earlier chunk may have changed these rows.
+            IF h.kind = 'remind' AND next > 1 THEN
+                chunk := due._prepare(h, chunk, true, NULL);
+            END IF;
+            chunk := due._settle(h, chunk, false);
+            PERFORM due._try_deferred_constraints();
+            settled := settled || chunk;
+            next := next + size;
+            chunks := chunks + 1;
+            streak := streak + size;
+            size := greatest(size, streak / 2);
+        EXCEPTION WHEN OTHERS OR query_canceled THEN
+            IF SQLSTATE = '57014' AND due._is_interference(SQLSTATE, time_limit) THEN
+                RAISE;
+            ELSIF size > 1 THEN
+                size := (size + 3) / 4;
+            ELSIF due._is_interference(SQLSTATE, time_limit) THEN
+                failures := failures || due._answered(runs[next], 'again');
+                next := next + 1;
+            ELSIF NOT verified AND due._problem(h) IS NOT NULL THEN
+                RAISE;
+            ELSE
+                verified := true;
+                failures := failures || due._answer_error(h, runs[next], SQLSTATE, SQLERRM);
+                next := next + 1;
+            END IF;
+            streak := 0;
+        END;
+    END LOOP;
+    RETURN settled || due._settle(h, failures, true);
+END $$;
+
+-- Runs picked tasks. The bold way has no subtransaction, and any error ends the whole batch;
+-- the daemon then asks for the careful way.
+CREATE FUNCTION due._run_inside(h due.handlers, runs due._run[], careful boolean, stop_at timestamptz, time_limit timestamptz,
+                                OUT settled due._run[], OUT actions integer, OUT first_left due._run)
+LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+DECLARE
+    acting due._run[];
+BEGIN
+    PERFORM set_config('search_path', h._search_path, true);
+    runs := due._prepare(h, runs, careful, time_limit);
+    acting := due._with_answer(runs, 'done');
+
+    -- Two tasks for one row cannot share a check, since the first may change what it finds.
+    IF h.kind <> 'run' AND due._repeats_key(acting) THEN
+        SELECT array_agg(run ORDER BY i) FILTER (WHERE turn = 1), (array_agg(run ORDER BY i) FILTER (WHERE turn = 2))[1:1]
+        INTO acting, settled
+        FROM (SELECT run, i, row_number() OVER (PARTITION BY (run).key ORDER BY i) AS turn
+              FROM (SELECT unnest(acting) AS run, generate_series(1, cardinality(acting)) AS i) AS listed) AS numbered;
+        first_left := settled[1];
+        runs := due._with_answer(runs, 'done', false) || acting;
+    END IF;
+
+    IF NOT careful THEN
+        settled := due._settle(h, runs, false);
+        actions := cardinality(acting);
+        RETURN;
+    END IF;
+
+    settled := due._settle(h, due._with_answer(runs, 'done', false), false);
+    actions := cardinality(settled);
+    settled := settled || due._act_carefully(h, acting, stop_at, time_limit);
+    actions := cardinality(settled) - actions;
+    IF actions < cardinality(acting)
+       AND ((first_left.run_at, first_left.id) < (acting[actions + 1].run_at, acting[actions + 1].id)) IS NOT TRUE THEN
+        first_left := acting[actions + 1];
+    END IF;
+END $$;
+
+CREATE FUNCTION due._repeats_key(runs due._run[]) RETURNS boolean
+LANGUAGE plpgsql IMMUTABLE SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN cardinality(runs) > (SELECT count(*) FROM (SELECT DISTINCT (unnest(runs)).key) AS keys);
+END $$;
+
+-- One batch of the daemon's. "alone" gives its one task the handler's whole timeout, which the
+-- daemon has set as the statement's.
+CREATE FUNCTION due._batch(handler text, revision bigint, queue integer, from_at timestamptz, from_id bigint, most integer,
+                           careful boolean, alone boolean)
+RETURNS due._progress LANGUAGE plpgsql AS $$
+DECLARE
+    started   timestamptz := clock_timestamp();
+    gate      record := due._gate(handler, revision, most);
+    h         due.handlers := gate.h;
+    progress  due._progress := gate.refusal;
+    picked_at timestamptz;
+    runs      due._run[];
+    ran       record;
+BEGIN
+    IF progress.halt IS NOT NULL THEN
+        RETURN progress;
+    ELSIF NOT due._take_batch_slot(h) THEN
+        RETURN due._halt('busy');
+    END IF;
+
+    runs := due._pick(h, queue, from_at, from_id, gate.allowed, started);
+    progress := due._progress_after(h, queue, runs, gate.allowed, started);
+    IF h.ordered THEN
+        runs := due._hold_followers(h, runs);
+    END IF;
+    IF runs = '{}' THEN
+        RETURN progress;
+    END IF;
+
+    picked_at := clock_timestamp();
+    ran := due._run_inside(h, runs, careful, picked_at + '25 ms', CASE WHEN alone THEN statement_timestamp() + h.timeout END);
+    -- The commit would run these with no timeout.
+    SET CONSTRAINTS ALL IMMEDIATE;
+    PERFORM due._spend_allowance(h, ran.actions);
+
+    IF (ran.first_left).id IS NOT NULL THEN
+        progress.halt := 'cut short';
+        progress.picked := cardinality(ran.settled);
+        progress.next_at := (ran.first_left).run_at;
+        progress.next_id := (ran.first_left).id;
+    END IF;
+    progress.tally := due._tally(h, ran.settled, started);
+    progress.took := clock_timestamp() - picked_at;
+    RETURN progress;
+END $$;

@@ -1,0 +1,37 @@
+-- The "call" action: a SQL function, once per task, in the tasks' order.
+
+CREATE FUNCTION due._call_statement(h due.handlers) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    callee record := due._callee(h._call);
+    call   text   := format('%s(%s)', callee.name, concat_ws(', ',
+                         '(_run).key::' || callee.key_type, CASE WHEN callee.takes_data THEN '(_run).data' END));
+BEGIN
+    IF h.data IS NOT NULL AND NOT callee.takes_data THEN
+        RAISE invalid_function_definition USING MESSAGE =
+            format('data is set, but %s does not take (key, payload jsonb)', callee.name);
+    END IF;
+    RETURN format('SELECT ARRAY(SELECT %s FROM (SELECT unnest($1) AS _run) AS _runs)',
+                  format(CASE WHEN callee.is_void THEN 'CASE WHEN %s IS NULL THEN NULL::jsonb END' ELSE 'to_jsonb(%s)' END, call));
+END $$;
+
+CREATE FUNCTION due._record_results(runs due._run[], results jsonb[], finished timestamptz) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
+BEGIN
+    UPDATE due.history SET result = returned.result
+    FROM (SELECT (unnest(runs)).id, unnest(results) AS result) AS returned
+    WHERE history.id = returned.id AND finished_at = finished AND returned.result IS NOT NULL;
+END $$;
+
+-- The tasks are in history by now, so the function sees them as finished, and may
+-- schedule or withdraw tasks of the same key.
+CREATE FUNCTION due._call(h due.handlers, runs due._run[], finished timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    results jsonb[];
+BEGIN
+    EXECUTE due._call_statement(h) INTO results USING runs;
+    IF array_remove(results, NULL) <> '{}' THEN
+        PERFORM due._record_results(runs, results, finished);
+    END IF;
+END $$;

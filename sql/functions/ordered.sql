@@ -1,0 +1,58 @@
+-- Ordered handlers. A task that is picked before its turn leaves the queue, so that no later
+-- batch looks at it, and comes back when the task before it finishes.
+
+CREATE FUNCTION due._first_of_key(name text, task_key text) RETURNS bigint
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
+BEGIN
+    RETURN (SELECT id FROM due.tasks WHERE key = task_key COLLATE "C" AND handler = name COLLATE "C"
+            ORDER BY CASE WHEN _daemon IS NULL THEN coalesce(_set_for, run_at) ELSE '-infinity' END, id LIMIT 1);
+END $$;
+
+-- Returns the runs whose turn it is.
+CREATE FUNCTION due._hold_followers(h due.handlers, runs due._run[]) RETURNS due._run[]
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    firsts    bigint[] := ARRAY(SELECT due._first_of_key(h.name, key) FROM (SELECT DISTINCT (unnest(runs)).key) AS keys);
+    followers tid[];
+BEGIN
+    SELECT coalesce(array_agg(run) FILTER (WHERE has_turn), '{}'), array_agg((run).tid) FILTER (WHERE NOT has_turn)
+    INTO runs, followers
+    FROM (SELECT run, (run).key IS NULL OR ((run).id IN (SELECT unnest(firsts))) IS TRUE AS has_turn
+          FROM (SELECT unnest(runs) AS run) AS listed) AS judged;
+    UPDATE due.tasks SET _held = true WHERE ctid = ANY (followers);
+    RETURN runs;
+END $$;
+
+CREATE FUNCTION due._release_keys(name text, keys text[]) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    UPDATE due.tasks SET _held = NULL WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM due.tasks
+        WHERE id = ANY (ARRAY(SELECT due._first_of_key(name, key) FROM unnest(keys) AS key)) AND _held IS NOT NULL
+        FOR UPDATE SKIP LOCKED));
+END $$;
+
+-- Releases what finishing alone does not: the task before was moved, handed to a fallback, or
+-- withdrawn at the moment this one was held, or the handler is no longer ordered.
+CREATE FUNCTION due._release_stranded() RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    held record;
+BEGIN
+    FOR held IN
+        WITH RECURSIVE held_key AS (
+            (SELECT handler, key FROM due.tasks WHERE _held ORDER BY 1, 2 LIMIT 1)
+            UNION ALL
+            SELECT following.* FROM held_key k, LATERAL (
+                SELECT handler, key FROM due.tasks t WHERE _held AND (t.handler, t.key) > (k.handler, k.key)
+                ORDER BY 1, 2 LIMIT 1) AS following)
+        SELECT handler, array_agg(key) AS keys FROM held_key GROUP BY handler
+    LOOP
+        IF (SELECT ordered FROM due.handlers WHERE name = held.handler) THEN
+            PERFORM due._release_keys(held.handler, held.keys);
+        ELSE
+            UPDATE due.tasks SET _held = NULL WHERE ctid = ANY (ARRAY(
+                SELECT ctid FROM due.tasks WHERE _held AND handler = held.handler LIMIT 20000 FOR UPDATE SKIP LOCKED));
+        END IF;
+    END LOOP;
+END $$;

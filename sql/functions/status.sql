@@ -1,0 +1,58 @@
+-- Looking without touching: due.status and due.explain.
+
+-- Counts stop at cap, so that the cost does not grow with the tables.
+CREATE FUNCTION due._status(cap bigint)
+RETURNS TABLE (handler text, waiting bigint, due bigint, running bigint, dead bigint, lag interval,
+               paused boolean, problem text, last_seen timestamptz, capped boolean)
+LANGUAGE plpgsql STABLE SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN QUERY
+    SELECT h.name, least(cap, counted.queued + counted.held), counted.due, coalesce(claims.running, 0), counted.dead,
+           CASE WHEN head.run_at < now() THEN now() - head.run_at ELSE '0' END,
+           h.paused, h.problem, seen.at, cap <= greatest(counted.queued + counted.held, counted.dead)
+    FROM due.handlers h
+    LEFT JOIN (SELECT handler, min(run_at) AS run_at FROM due._heads() GROUP BY handler) AS head ON head.handler = h.name
+    LEFT JOIN (SELECT handler, count(*) AS running FROM due.tasks WHERE _daemon IS NOT NULL GROUP BY handler) AS claims
+           ON claims.handler = h.name
+    LEFT JOIN (SELECT handler, max(seen_at) AS at FROM due._runners JOIN due._daemons ON id = daemon
+               WHERE problem IS NULL GROUP BY handler) AS seen ON seen.handler = h.name
+    CROSS JOIN LATERAL (
+        SELECT CASE WHEN head.run_at IS NULL THEN 0 ELSE due._count_queued(h.name, 'infinity', cap) END AS queued,
+               CASE WHEN head.run_at <= now() THEN due._count_queued(h.name, now(), cap) ELSE 0 END AS due,
+               (SELECT count(*) FROM (SELECT FROM due.tasks WHERE _held AND handler = h.name LIMIT cap) AS few) AS held,
+               (SELECT count(*) FROM (SELECT FROM due.history WHERE outcome = 'dead' AND handler = h.name LIMIT cap) AS few) AS dead
+        OFFSET 0) AS counted
+    ORDER BY h.name;
+END $$;
+
+CREATE VIEW due.status AS SELECT * FROM due._status(1000000);
+
+COMMENT ON VIEW due.status IS 'A row per handler. Counts stop at a million, and capped says when one has.';
+COMMENT ON COLUMN due.status.waiting IS 'Unfinished tasks that are not running, due ones included.';
+COMMENT ON COLUMN due.status.lag IS 'How long the oldest due task has been due.';
+COMMENT ON COLUMN due.status.last_seen IS 'The last heartbeat of a daemon that can run this handler.';
+
+CREATE FUNCTION due.explain(key anycompatible)
+RETURNS TABLE (at timestamptz, handler text, id bigint, state text, attempt integer, detail text,
+               run_at timestamptz, payload jsonb, result jsonb, errors jsonb, cause jsonb)
+LANGUAGE sql STABLE SET enable_seqscan = off SET jit = off AS $$
+    SELECT finished_at, handler, id, outcome, attempt, detail, run_at, payload, result, errors, cause
+    FROM due.history WHERE key = explain.key::text COLLATE "C"
+    UNION ALL
+    SELECT t.run_at, t.handler, t.id,
+           CASE WHEN _daemon IS NOT NULL THEN 'running' WHEN t.run_at <= now() AND _held IS NULL THEN 'due' ELSE 'waiting' END,
+           t.attempt,
+           CASE WHEN _daemon IS NOT NULL THEN NULL
+                WHEN h.paused THEN 'the handler is paused'
+                WHEN h.problem IS NOT NULL THEN 'the handler has a problem: ' || h.problem
+                WHEN _held THEN 'behind an earlier task of this key'
+                WHEN _blocked THEN 'put off by a lock'
+                ELSE 'to be retried after: ' || t.last_error END,
+           coalesce(_set_for, t.run_at), t.payload, NULL, coalesce(_errors, '[]'), t.cause
+    FROM due.tasks t LEFT JOIN due.handlers h ON h.name = t.handler
+    WHERE t.key = explain.key::text COLLATE "C"
+    ORDER BY 1, 3
+$$;
+
+COMMENT ON FUNCTION due.explain IS 'Every finished, running and planned task of a key, in time order.';
