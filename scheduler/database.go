@@ -1,0 +1,150 @@
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+const (
+	// lockTimeout is far below any deadlock_timeout, so that the daemon always gives way first.
+	lockTimeout = 10 * time.Millisecond
+	// choreTimeout bounds statements that hold no lock on the application's rows.
+	choreTimeout = 30 * time.Second
+	// networkGrace is how much longer than its own timeout a statement may stay silent before
+	// its connection is given up.
+	networkGrace = 5 * time.Second
+)
+
+// SQLSTATE codes and classes.
+const (
+	stateLockTimeout    = "55P03"
+	stateDeadlock       = "40P01"
+	stateTimeout        = "57014"
+	stateReadOnly       = "25006"
+	classConnection     = "08"
+	classAccessOrSyntax = "42"
+	classIntervention   = "57"
+)
+
+type database struct {
+	work *pgxpool.Pool
+	// lease has the one connection that heartbeats use, so that no work can keep them waiting.
+	lease *pgxpool.Pool
+}
+
+func openDatabase(url string, maxConns int32) (*database, error) {
+	config, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		// The parser's message quotes the URL, and cannot always find the password in it.
+		return nil, errors.New("the database URL is not valid; give one like postgres://user:password@host:5432/shop")
+	}
+	conn := config.ConnConfig
+	// Unnamed statements pass any transaction pooler.
+	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, networkGrace)
+	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "pgdue")
+	conn.RuntimeParams["client_encoding"] = "UTF8"
+	if conn.ValidateConnect == nil {
+		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	}
+	config.PingTimeout = time.Second
+	config.MinConns, config.MinIdleConns = 0, 0
+
+	leaseConfig := config.Copy()
+	config.MaxConns, leaseConfig.MaxConns = maxConns-1, 1
+	db := &database{}
+	if db.work, err = pgxpool.NewWithConfig(context.Background(), config); err != nil {
+		return nil, err
+	}
+	if db.lease, err = pgxpool.NewWithConfig(context.Background(), leaseConfig); err != nil {
+		db.work.Close()
+		return nil, err
+	}
+	return db, nil
+}
+
+// reset drops every connection: after a failover or an outage none can be trusted.
+func (db *database) reset() {
+	db.work.Reset()
+	db.lease.Reset()
+}
+
+func (db *database) close() {
+	db.work.Close()
+	db.lease.Close()
+}
+
+// pipeline is one or more whole transactions, sent in one write. The server never waits for the
+// daemon while it holds their locks, so a frozen daemon blocks nobody.
+type pipeline struct {
+	batch   pgx.Batch
+	timeout time.Duration
+}
+
+// transaction adds a statement that commits by itself.
+func (p *pipeline) transaction(timeout, lockWait time.Duration, sql string, args ...any) *pgx.QueuedQuery {
+	p.timeout += timeout
+	// The status check needs each statement to see the newest commits, whatever the server's default.
+	p.batch.Queue(`BEGIN ISOLATION LEVEL READ COMMITTED`)
+	p.batch.Queue(`SELECT set_config('statement_timeout', $1, true), set_config('lock_timeout', $2, true), set_config('jit', 'off', true)`,
+		milliseconds(timeout), milliseconds(lockWait))
+	statement := p.batch.Queue(sql, args...)
+	p.batch.Queue(`COMMIT`)
+	return statement
+}
+
+// milliseconds rounds up, so that a timeout never fires early.
+func milliseconds(d time.Duration) string {
+	return strconv.FormatInt((d + time.Millisecond - 1).Milliseconds(), 10)
+}
+
+func (db *database) send(ctx context.Context, p *pipeline) error {
+	ctx, cancel := context.WithTimeout(ctx, p.timeout+networkGrace)
+	defer cancel()
+	return db.work.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		err := conn.SendBatch(ctx, &p.batch).Close()
+		if err != nil && conn.Conn().PgConn().TxStatus() != 'I' {
+			// If this fails too, the pool closes the connection.
+			_, _ = conn.Exec(ctx, `ROLLBACK`)
+		}
+		return err
+	})
+}
+
+// chore runs one statement in a transaction of its own, and scans its row into the targets.
+func (db *database) chore(ctx context.Context, sql string, args []any, targets ...any) error {
+	var p pipeline
+	statement := p.transaction(choreTimeout, time.Second, sql, args...)
+	if len(targets) > 0 {
+		statement.QueryRow(func(row pgx.Row) error { return row.Scan(targets...) })
+	}
+	return db.send(ctx, &p)
+}
+
+func sqlState(err error) string {
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return server.Code
+	}
+	return ""
+}
+
+func sqlClass(err error) string {
+	state := sqlState(err)
+	return state[:min(2, len(state))]
+}
+
+// isOutage is true for errors of the connection or the server, rather than of a statement.
+func isOutage(err error) bool {
+	if _, connecting := errors.AsType[*pgconn.ConnectError](err); connecting {
+		return true
+	}
+	state, class := sqlState(err), sqlClass(err)
+	return state == "" || state == stateReadOnly || class == classConnection || class == classIntervention && state != stateTimeout
+}

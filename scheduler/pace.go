@@ -1,0 +1,80 @@
+package scheduler
+
+import "time"
+
+const (
+	// batchTarget is how long a batch should hold its locks: checkout may be waiting for one.
+	batchTarget = 20 * time.Millisecond
+	// batchLimit stops a batch that has gone far past that. Nobody is charged.
+	batchLimit = 200 * time.Millisecond
+	firstSize  = 16
+	maxSize    = 5000
+	// After its batches have met on a lock, a handler runs one at a time for this long.
+	crowdedFor = 2 * time.Second
+)
+
+// pace decides how the next batch or claim of a handler is run, from how the last ones went.
+type pace struct {
+	size int
+	// alone runs one task, with the handler's whole timeout.
+	alone bool
+	// careful is how many more tasks to run in the way that survives a failing one.
+	careful      int
+	lockErrors   int
+	crowdedUntil time.Time
+}
+
+// plan is how one batch or claim is run.
+type plan struct {
+	size           int
+	alone, careful bool
+	timeout        time.Duration
+}
+
+func (p *pace) plan(def *definition) plan {
+	if p.alone {
+		return plan{size: 1, alone: true, careful: true, timeout: max(def.Timeout, batchLimit/4)}
+	}
+	return plan{size: p.size, careful: p.careful > 0, timeout: min(batchLimit, max(def.Timeout, batchLimit/4))}
+}
+
+func (p *pace) succeeded(ran plan, result *progress) {
+	p.lockErrors = 0
+	if result.Picked == 0 {
+		return
+	}
+	if ran.alone {
+		p.alone = result.Took > batchLimit/2
+	}
+	if p.careful = max(0, p.careful-result.Picked); ran.careful && result.Tally.troubled() {
+		p.careful = max(p.careful, result.Picked)
+	}
+
+	fits := int(time.Duration(result.Picked) * batchTarget / max(result.Took, 1))
+	switch {
+	case result.Halt == haltCutShort:
+		p.size = min(fits, result.Picked+result.Picked/4+1)
+	case result.Took > batchTarget:
+		p.size = fits
+	case result.Picked == ran.size:
+		p.size = min(fits, 4*ran.size)
+	}
+	p.size = min(max(p.size, 1), maxSize)
+}
+
+// failed reacts to an error that undid a whole batch, and says whether another way is left to try.
+func (p *pace) failed(ran plan, state string) bool {
+	switch state {
+	case stateTimeout:
+		p.size, p.alone = 1, true
+		return !ran.alone
+	case stateLockTimeout, stateDeadlock:
+		p.crowdedUntil = time.Now().Add(crowdedFor)
+		// Most locks are gone by the second try.
+		if p.lockErrors++; p.lockErrors < 3 {
+			return true
+		}
+	}
+	p.careful = max(p.careful, ran.size)
+	return !ran.careful
+}

@@ -1,0 +1,213 @@
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+)
+
+// Why a batch or a claim did less than it was asked to.
+const (
+	haltBusy      = "busy"
+	haltChanged   = "changed"
+	haltNoSlot    = "no slot"
+	haltRateLimit = "rate limit"
+	haltCutShort  = "cut short"
+)
+
+// maxBreather bounds the pause that lets a trickle of tasks gather into one batch.
+const maxBreather = 8 * time.Millisecond
+
+// runner runs the tasks of one handler. Its goroutine decides when the next batch or claim starts.
+type runner struct {
+	*session
+	name string
+	wake signal
+
+	mu  sync.Mutex // guards all that follows
+	def *definition
+	// schemaProblem is what the database finds wrong; actionProblem, what the action last said.
+	schemaProblem, actionProblem string
+	suspect                      bool
+	queues                       queues
+	pace                         pace
+	restUntil                    time.Time
+	// backlog is true if the last batch or claim found all the tasks that it asked for.
+	backlog    bool
+	batches    batches
+	deliveries deliveries
+}
+
+func startRunner(s *session, name string) *runner {
+	r := &runner{session: s, name: name, wake: newSignal(), pace: pace{size: firstSize}}
+	s.claiming.Go(func() {
+		loop(s.claiming.ctx, r.wake, r.step)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.returnWaiting()
+	})
+	return r
+}
+
+// step starts what can start now, and returns how long until there may be more.
+func (r *runner) step(ctx context.Context) time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	tidyIn := r.tidyDeliveries()
+	if r.hindrance() != "" {
+		return tidyIn
+	}
+	priority, wait := r.queues.due(r.clock.now())
+	if wait = max(wait, time.Until(r.restUntil)); wait > 0 {
+		return min(wait, tidyIn)
+	}
+	if r.def.Inside {
+		return min(r.startBatch(ctx), tidyIn)
+	}
+	return min(r.claim(priority), tidyIn)
+}
+
+// unlocked runs something that may block, from a method that holds the lock.
+func (r *runner) unlocked(do func()) {
+	r.mu.Unlock()
+	defer r.mu.Lock()
+	do()
+}
+
+// hindrance says why no task can start, or is empty. The caller holds the lock.
+func (r *runner) hindrance() string {
+	switch {
+	case r.def == nil:
+		return "it is not defined"
+	case r.def.Paused:
+		return "it is paused"
+	}
+	return cmp.Or(r.def.unusable, r.schemaProblem)
+}
+
+// define replaces the definition; nil means that the handler was deleted.
+func (r *runner) define(def *definition, schemaProblem string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.def != nil && r.def.action != nil {
+		r.def.action.current.Store(false)
+	}
+	if def != nil && def.action != nil {
+		def.action.current.Store(true)
+	}
+	r.def, r.schemaProblem, r.actionProblem, r.restUntil = def, schemaProblem, "", time.Time{}
+	r.returnWaiting()
+	r.wake.send()
+}
+
+func (r *runner) setSchemaProblem(problem string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.schemaProblem = problem
+	r.wake.send()
+}
+
+func (r *runner) problem() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return cmp.Or(r.def.unusable, r.schemaProblem, r.actionProblem)
+}
+
+func (r *runner) takeSuspicion() (suspect, broken bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	suspect, r.suspect = r.suspect, false
+	return suspect, r.schemaProblem != ""
+}
+
+// sight notes a waiting task, and says whether it is due and the runner had nothing else to do.
+func (r *runner) sight(priority int, at position) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.queues.sight(priority, at) {
+		r.wake.send()
+	}
+	return at.known && !r.backlog && r.hindrance() == "" && at.at.Before(r.clock.now())
+}
+
+// progress is due._progress.
+type progress struct {
+	Picked int
+	NextAt pgtype.Timestamptz
+	NextID int64
+	Halt   string
+	Rest   time.Duration
+	Took   time.Duration
+	Slots  int
+	Tally  tally
+}
+
+const selectProgress = `
+	SELECT picked, next_at, coalesce(next_id, 0), coalesce(halt, ''), coalesce(rest, '0'), coalesce(took, '0'),
+	       coalesce(slots, -1), coalesce(tally, '{}') FROM `
+
+func (p *progress) scan(row pgx.Row) error {
+	return row.Scan(&p.Picked, &p.NextAt, &p.NextID, &p.Halt, &p.Rest, &p.Took, &p.Slots, &p.Tally)
+}
+
+// progressed takes in the result of a batch or a claim. The caller holds the lock.
+func (r *runner) progressed(def *definition, s scan, ran plan, result *progress) {
+	r.record(result.Tally, result.Took)
+	next := positionAt(result.NextAt, result.NextID)
+	switch result.Halt {
+	case "":
+		r.queues.advance(s, next)
+	case haltCutShort:
+		r.queues.retreat(s, next)
+	case haltChanged:
+		r.roster.wake.send()
+		r.rest(def, 20*time.Millisecond)
+	case haltBusy, haltNoSlot:
+		r.rest(def, 10*time.Millisecond)
+	case haltRateLimit:
+		r.rest(def, result.Rest)
+	}
+	r.pace.succeeded(ran, result)
+	r.backlog = result.Picked > 0 && next.known && !next.at.After(r.clock.now().Add(-maxBreather))
+	if !r.backlog {
+		r.rest(def, min(4*result.Took, maxBreather))
+	}
+	if def.Ordered && result.Picked > 0 {
+		// Finishing a task puts the next of its key back, wherever that belongs.
+		r.queues.retreat(s, queueStart)
+	}
+}
+
+// stumbled takes in an error that undid a batch or a claim. The caller holds the lock.
+func (r *runner) stumbled(def *definition, s scan, ran plan, err error) {
+	r.backlog = false
+	r.queues.retreat(s, s.from)
+	state := sqlState(err)
+	switch {
+	case isOutage(err):
+	case r.pace.failed(ran, state):
+		return
+	case state == stateLockTimeout || state == stateDeadlock:
+		// A migration has the table.
+		r.rest(def, 100*time.Millisecond)
+		return
+	case state == stateTimeout:
+		// The scan itself took too long. The next sweep will say where the first live task is.
+		r.queues.of(s.priority).next = position{}
+	default:
+		r.suspect = true
+		r.roster.wake.send()
+	}
+	r.rest(def, r.complain("run tasks", err, "handler", r.name))
+}
+
+// rest keeps new work from starting for a while, unless the reason went with an old definition.
+func (r *runner) rest(def *definition, d time.Duration) {
+	if until := time.Now().Add(d); def == r.def && until.After(r.restUntil) {
+		r.restUntil = until
+	}
+}
