@@ -35,6 +35,16 @@ func TestMigrateCommands(t *testing.T) {
 	}
 }
 
+func TestOneStepDownAndUpKeepsTheTasks(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	placeOverdueOrder(db)
+
+	db.Run("migrate", "down")
+	db.Run("drain")
+	db.Want("cancelled", orderStatus)
+}
+
 // The goose CLI is a flag parser around these same calls.
 func TestDaemonAcceptsWhatGooseApplied(t *testing.T) {
 	t.Parallel()

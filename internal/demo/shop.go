@@ -114,6 +114,10 @@ func (s *shop) checkout(ctx context.Context) error {
 	s.orders++
 	id := s.orders
 	buyer, quantity := customerOf(id), 1+id%3
+	const restock = `UPDATE products SET delivered = delivered + 100, stock = stock + 100 WHERE stock < $1`
+	if _, err := s.conn.Exec(ctx, restock, quantity); err != nil {
+		return err
+	}
 	var product string
 	err := pgx.BeginFunc(ctx, s.conn, func(tx pgx.Tx) error {
 		err := tx.QueryRow(ctx, `

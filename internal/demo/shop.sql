@@ -14,7 +14,7 @@ CREATE TABLE orders (
     status   text NOT NULL DEFAULT 'unpaid'
 );
 
-INSERT INTO products VALUES ('teapot', 5000, 5000), ('notebook', 5000, 5000), ('umbrella', 5000, 5000);
+INSERT INTO products VALUES ('teapot', 100, 100), ('notebook', 100, 100), ('umbrella', 100, 100);
 
 CREATE FUNCTION release_stock(order_id bigint) RETURNS integer LANGUAGE sql AS $$
     UPDATE products SET stock = stock + quantity

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/pressly/goose/v3"
@@ -86,6 +87,9 @@ func Status(ctx context.Context, cfg *pgx.ConnConfig) ([]Migration, error) {
 }
 
 func readVersion(ctx context.Context, cfg *pgx.ConnConfig) (int64, error) {
+	// Reading waits for no lock, so a long silence means a lost connection.
+	ctx, cancel := context.WithTimeout(ctx, max(cfg.ConnectTimeout, 15*time.Second))
+	defer cancel()
 	tx, err := begin(ctx, cfg)
 	if err != nil {
 		return 0, err
