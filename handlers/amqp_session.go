@@ -108,7 +108,10 @@ func (s *amqpSession) publish(ctx context.Context, exchange, key string, message
 	confirm, err := s.channel.PublishWithDeferredConfirm(exchange, key, true, false, message)
 	keepOpen()
 	if err != nil {
-		s.abandon()
+		// A channel that the broker is closing must get to say why.
+		if !s.channel.IsClosed() {
+			s.abandon()
+		}
 		return s.failure(ctx)
 	}
 

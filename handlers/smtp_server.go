@@ -79,7 +79,7 @@ func (s *smtpServer) setTLS(mode, caFile string) error {
 		return nil
 	}
 	s.tls.RootCAs = x509.NewCertPool()
-	pem, err := os.ReadFile(caFile) //nolint:gosec // The operator's own setting.
+	pem, err := os.ReadFile(caFile)
 	if err != nil || !s.tls.RootCAs.AppendCertsFromPEM(pem) {
 		return errors.New("must have a cacertfile that is a readable file of PEM certificates")
 	}

@@ -27,7 +27,7 @@ func closeWhenDone(ctx context.Context, socket net.Conn) (keepOpen func() bool) 
 // orEnded names the end of ctx as the reason for a failure that closeWhenDone brought about.
 func orEnded(ctx context.Context, err error) error {
 	if err != nil && ctx.Err() != nil {
-		return fmt.Errorf("%w: %w", ctx.Err(), err)
+		return fmt.Errorf("the server did not answer: %w", ctx.Err())
 	}
 	return err
 }
