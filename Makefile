@@ -5,7 +5,7 @@ MODULES := . $(patsubst %/go.mod,%,$(wildcard */go.mod))
 LINT_VERSION := v2.15.0
 LINT := bin/$(LINT_VERSION)/golangci-lint
 
-.PHONY: build demo test lint bench test-image clean
+.PHONY: build demo test lint bench test-image test-clients clean
 
 # Builds bin/pgdue.
 build:
@@ -36,6 +36,12 @@ bench:
 test-image:
 	@scripts/install-missing postgresql buildah
 	go test -tags image -count=1 -timeout 20m -run TestImage $(ARGS) ./internal/cli
+
+# Runs the programs of examples/clients, with drivers from Debian and npm.
+test-clients:
+	@scripts/install-missing postgresql clients
+	npm install --silent --prefix bin/clients pg@8
+	go test -tags clients -count=1 $(ARGS) ./examples/clients
 
 clean:
 	rm -rf bin

@@ -23,6 +23,10 @@ func TestRabbitMQ(t *testing.T) {
 	t.Run("unroutable among routable", b.testUnroutableAmongRoutable)
 	t.Run("frozen", b.testFrozen)
 	t.Run("blocked", b.testBlocked)
+	t.Run("under the engine", b.testUnderTheEngine)
+	t.Run("secrets", b.testNoSecretIsStoredOrLogged)
+	t.Run("recipe", b.testRecipe)
+	t.Run("outbox", b.testOutboxThroughARestart)
 }
 
 func (b *broker) openQueue(t *testing.T, queue string) scheduler.Action {
