@@ -1,0 +1,42 @@
+package main
+
+import "time"
+
+// tenKB does not compress.
+const tenKB = `SELECT jsonb_build_object('text', string_agg(encode(sha256(i::text::bytea), 'base64'), '')) FROM generate_series(1, 233) i`
+
+var inputs = section{"inputs", "Other inputs", []scenario{
+	race("uuid-keys", "Cancel, uuid keys", cancelling(backlog{keys: uuidKeys}), times(2)),
+	race("text-keys", "Cancel, text keys", cancelling(backlog{keys: textKeys}), times(2)),
+	race("random-order", "Cancel, keys in random order", cancelling(backlog{shuffled: true}), times(2)),
+	race("payload-cancel", "Cancel, 10 KB payloads", backlog{work: cancelOrder, tasks: 10_000, payload: tenKB, batch: 1000}, times(2)),
+	race("payload-webhook", "Webhooks, 10 KB payloads", backlog{work: webhook, tasks: 10_000, payload: tenKB, batch: 1000}, times(2)),
+	race("failing-call", "Cancel and return stock, 10% fail", backlog{work: failingStock, tasks: 30_000, rowByRow: 15_000, batch: 2000}, times(2)),
+	race("failing-webhook", "Webhooks, 10% fail", backlog{work: failingWebhook, tasks: 30_000}, times(2)),
+	slowEndpoint(),
+	race("hundred", "Cancel 100 orders", backlog{work: cancelOrder, tasks: 100}, times(2)),
+	race("four-daemons", "Cancel, four processes", cancelling(backlog{daemons: 4}), times(2)),
+	race("distant-cancel", "Cancel, database 2 ms away", cancelling(backlog{distance: 2 * time.Millisecond}), times(2)),
+	race("distant-webhook", "Webhooks, database 2 ms away", backlog{work: webhook, tasks: 30_000, distance: 2 * time.Millisecond}, times(2)),
+}}
+
+func cancelling(b backlog) backlog {
+	b.work, b.tasks, b.rowByRow = cancelOrder, 100_000, 20_000
+	return b
+}
+
+// Against a slow endpoint the rate is set by the requests in flight, so pgdue runs both with its
+// default and with as many as the peers.
+func slowEndpoint() scenario {
+	usual := backlog{work: webhook, tasks: 6000, endpoint: 100 * time.Millisecond}
+	wide := usual
+	wide.tasks, wide.inFlight, wide.env = 30_000, 2000, []string{"PGDUE_WORKERS=2000"}
+	return scenario{
+		name:   "slow-endpoint",
+		series: append(everyone(wide.measure), series{"default", pgdue, usual.measure}),
+		rows: []row{
+			{title: "Webhooks, 100 ms endpoint, the default 256 in flight (2,560/s at most)", metric: rate, of: "default", goal: atLeast(2300)},
+			{title: "The same with 2,000 in flight for all (`PGDUE_WORKERS=2000`)", metric: rate, against: peerNames, goal: times(1)},
+		},
+	}
+}
