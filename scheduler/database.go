@@ -10,6 +10,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/pgdue/pgdue/internal/dburl"
 )
 
 const (
@@ -40,10 +42,9 @@ type database struct {
 }
 
 func openDatabase(url string, maxConns int32) (*database, error) {
-	config, err := pgxpool.ParseConfig(url)
+	config, err := dburl.Parse(url)
 	if err != nil {
-		// The parser's message quotes the URL, and cannot always find the password in it.
-		return nil, errors.New("the database URL is not valid; give one like postgres://user:password@host:5432/shop")
+		return nil, err
 	}
 	conn := config.ConnConfig
 	// Unnamed statements pass any transaction pooler.

@@ -72,7 +72,7 @@ func (l *lease) heard(othersGone bool) {
 		l.touchSince.Store(&now)
 	}
 	l.lastBeat.Store(&now)
-	if l.claiming.ctx.Err() == nil && l.setReady(nil) != nil {
+	if l.claiming.ctx.Err() == nil && l.setReady(nil) {
 		l.log.Info("ready")
 	}
 	if othersGone {

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -12,6 +13,12 @@ const (
 	briskPoll  = time.Millisecond
 	idlePoll   = 50 * time.Millisecond
 	sweepEvery = 250 * time.Millisecond
+	// quickSweep is the longest sweep that is worth waiting for.
+	quickSweep = 100 * time.Millisecond
+	// A look for arrivals reaches this many ids behind the last one seen, since transactions
+	// commit out of order, and covers no more than arrivalsWindow.
+	arrivalsOverlap = 64
+	arrivalsWindow  = 1000
 )
 
 // poller tells runners of tasks that their own batches have not shown them. It polls, because
@@ -23,7 +30,13 @@ type poller struct {
 
 	seenID    int64
 	lastNews  time.Time
-	nextSweep time.Time
+	lastSweep atomic.Pointer[sweep]
+}
+
+type sweep struct {
+	started time.Time
+	// cost is the shorter of the last two times, so that one hiccup does not count.
+	took, cost time.Duration
 }
 
 type head struct {
@@ -32,6 +45,8 @@ type head struct {
 	RunAt    pgtype.Timestamptz
 	ID       int64
 }
+
+func (h head) position() position { return positionAt(h.RunAt, h.ID) }
 
 func (p *poller) read(ctx context.Context, timeout time.Duration, sql string, args ...any) ([]head, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -44,16 +59,23 @@ func (p *poller) read(ctx context.Context, timeout time.Duration, sql string, ar
 // and slows down as they stop.
 func (p *poller) lookForArrivals(ctx context.Context) time.Duration {
 	started := time.Now()
-	heads, err := p.read(ctx, networkGrace, `SELECT * FROM due._arrivals($1)`, p.seenID)
+	heads, err := p.read(ctx, networkGrace, `SELECT * FROM due._arrivals($1, $2)`, p.seenID-arrivalsOverlap, arrivalsWindow)
 	if err != nil {
 		return p.complain("look for new tasks", err)
 	}
-	// The last row has the database's time, and the newest id.
 	heads, last := heads[:len(heads)-1], heads[len(heads)-1]
 	p.clock.set(last.RunAt.Time)
+
+	// An unknown task at the far edge is likely the tail of a large insert, whose head must go first.
+	swept, edge := p.lastSweep.Load(), max(p.seenID-arrivalsOverlap, last.ID-arrivalsWindow)+arrivalsOverlap/4
+	for _, h := range heads {
+		if runner, _ := p.roster.find(*h.Handler); runner != nil && h.ID <= edge && swept.cost < quickSweep {
+			runner.awaitSweepIfNews(*h.Priority, h.position())
+		}
+	}
 	for _, h := range heads {
 		runner, _ := p.roster.find(*h.Handler)
-		if runner != nil && runner.sight(*h.Priority, positionAt(h.RunAt, h.ID)) && last.ID != p.seenID {
+		if runner != nil && runner.sight(*h.Priority, h.position(), swept.started) && last.ID != p.seenID {
 			p.lastNews = started
 		}
 	}
@@ -62,12 +84,14 @@ func (p *poller) lookForArrivals(ctx context.Context) time.Duration {
 }
 
 // sweep finds the rest: tasks that were moved, committed late, or left by another daemon.
+// It takes at most a tenth of the time.
 func (p *poller) sweep(ctx context.Context) time.Duration {
-	if wait := time.Until(p.nextSweep); wait > 0 {
+	last := p.lastSweep.Load()
+	if wait := time.Until(last.started.Add(10 * last.cost)); wait > 0 {
 		return wait
 	}
 	started := time.Now()
-	heads, err := p.read(ctx, 10*choreTimeout, `SELECT * FROM due._heads()`)
+	heads, err := p.read(ctx, 10*choreTimeout, `SELECT * FROM due._heads() ORDER BY priority DESC`)
 	if err != nil {
 		return p.complain("look for due tasks", err)
 	}
@@ -81,10 +105,10 @@ func (p *poller) sweep(ctx context.Context) time.Duration {
 				p.complain("finish tasks whose handler is gone", err)
 			}
 		} else if runner != nil {
-			runner.sight(*h.Priority, positionAt(h.RunAt, h.ID))
+			runner.sight(*h.Priority, h.position(), started)
 		}
 	}
-	// It takes at most a tenth of the time when nudged, and a fortieth otherwise.
-	p.nextSweep = time.Now().Add(10 * took)
-	return max(sweepEvery, min(40*took, max(10*took, 2*time.Second)))
+	cost := min(took, last.took)
+	p.lastSweep.Store(&sweep{started: started, took: took, cost: cost})
+	return max(sweepEvery, min(100*cost, time.Second))
 }

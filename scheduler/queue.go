@@ -69,10 +69,12 @@ func (qs *queues) of(priority int) *queue {
 	return &qs[maxPriority-min(max(priority, -maxPriority), maxPriority)]
 }
 
+func (q *queue) head() position { return earlier(q.next, q.sighted) }
+
 // sight notes a task, and says whether it is earlier than any that was known.
 func (qs *queues) sight(priority int, at position) bool {
 	q := qs.of(priority)
-	news := at.before(earlier(q.next, q.sighted))
+	news := at.before(q.head())
 	q.sighted = earlier(q.sighted, at)
 	return news
 }
@@ -81,7 +83,7 @@ func (qs *queues) sight(priority int, at position) bool {
 func (qs *queues) due(now time.Time) (priority int, wait time.Duration) {
 	wait = forever
 	for i := range qs {
-		if head := earlier(qs[i].next, qs[i].sighted); head.known {
+		if head := qs[i].head(); head.known {
 			if !head.at.After(now) {
 				return maxPriority - i, 0
 			}

@@ -116,7 +116,6 @@ func (r *roster) reload(ctx context.Context) error {
 		return err
 	}
 	r.install(defined, changed, problems)
-	r.poller.nudge.send()
 	return nil
 }
 
@@ -146,6 +145,7 @@ func (r *roster) install(defined map[string]*definition, changed []string, probl
 		}
 	}
 	r.defined = defined
+	r.poller.nudge.send()
 }
 
 func (r *roster) selected(name string) bool {

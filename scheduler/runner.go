@@ -36,6 +36,8 @@ type runner struct {
 	queues                       queues
 	pace                         pace
 	restUntil                    time.Time
+	// Until a sweep that began after sweepWanted, a sighted task may be far from the first.
+	sweepWanted time.Time
 	// backlog is true if the last batch or claim found all the tasks that it asked for.
 	backlog    bool
 	batches    batches
@@ -43,7 +45,7 @@ type runner struct {
 }
 
 func startRunner(s *session, name string) *runner {
-	r := &runner{session: s, name: name, wake: newSignal(), pace: pace{size: firstSize}}
+	r := &runner{session: s, name: name, wake: newSignal(), pace: pace{size: firstSize}, sweepWanted: time.Now()}
 	s.claiming.Go(func() {
 		loop(s.claiming.ctx, r.wake, r.step)
 		r.mu.Lock()
@@ -124,10 +126,25 @@ func (r *runner) takeSuspicion() (suspect, broken bool) {
 	return suspect, r.schemaProblem != ""
 }
 
-// sight notes a waiting task, and says whether it is due and the runner had nothing else to do.
-func (r *runner) sight(priority int, at position) bool {
+// awaitSweepIfNews asks for a sweep if a task is earlier than any that the runner knows of,
+// and not merely one that is in a batch now.
+func (r *runner) awaitSweepIfNews(priority int, at position) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.batches.running == 0 && at.before(r.queues.of(priority).head()) && r.sweepWanted.Before(r.poller.lastSweep.Load().started) {
+		r.sweepWanted = time.Now()
+		r.poller.nudge.send()
+	}
+}
+
+// sight notes a waiting task, and says whether it is due and the runner had nothing else to do.
+// swept is when the last sweep began.
+func (r *runner) sight(priority int, at position, swept time.Time) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if swept.Before(r.sweepWanted) {
+		return false
+	}
 	if r.queues.sight(priority, at) {
 		r.wake.send()
 	}

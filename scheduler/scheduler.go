@@ -125,16 +125,15 @@ func isFatal(err error) bool {
 	return errors.Is(err, migrate.ErrNewer) || sqlClass(err) == classAccessOrSyntax
 }
 
-func (s *Scheduler) setReady(reason error) (was error) {
-	if old := s.unready.Swap(&reason); old != nil {
-		return *old
-	}
-	return nil
+// setReady sets what Ready returns, and says whether that is a change.
+func (s *Scheduler) setReady(reason error) (changed bool) {
+	was := s.unready.Swap(&reason)
+	return was == nil || fmt.Sprint(*was) != fmt.Sprint(reason)
 }
 
 // setUnready logs each new reason once.
 func (s *Scheduler) setUnready(reason error) {
-	if was := s.setReady(reason); was == nil || was.Error() != reason.Error() {
+	if s.setReady(reason) {
 		s.log.Warn("waiting for the database", "error", reason)
 	}
 }

@@ -62,9 +62,10 @@ func (p *phase) finish(limit time.Duration) {
 }
 
 func newSession(scheduler *Scheduler) *session {
-	s := &session{Scheduler: scheduler, id: rand.Int64()} //nolint:gosec // an id, not a secret
+	s := &session{Scheduler: scheduler, id: rand.Int64()}
 	s.lease.session, s.roster.session, s.poller.session = s, s, s
 	s.lease.takeOver, s.roster.wake, s.poller.nudge = newSignal(), newSignal(), newSignal()
+	s.poller.lastSweep.Store(&sweep{})
 	s.workers.free = s.config.Workers
 	s.connections = newBatchConnections(s.config.MaxConns)
 	return s

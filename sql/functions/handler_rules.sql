@@ -33,6 +33,7 @@ LANGUAGE sql STABLE AS $$
             'url holds a password; write ${NAME} in its place, and set PGDUE_SECRET_NAME for the daemon'
         WHEN h.url ~* '^http' AND h.secret IS NULL THEN
             'an http url needs secret: SHOP to sign with PGDUE_SECRET_SHOP, or none to send unsigned'
+        WHEN h.url ~* '^amqp' AND lower(h.secret) <> 'none' THEN 'an amqp message is not signed; leave out secret'
         WHEN h.secret !~ '^\w{1,100}$' OR h.secret ~* '^whsec_' THEN
             'secret must be a name, not the secret itself: SHOP signs with PGDUE_SECRET_SHOP'
         WHEN h.url IS NULL AND (h.secret IS NOT NULL OR h.raw_body) THEN 'secret and raw_body need a url'

@@ -933,6 +933,7 @@ LANGUAGE sql STABLE AS $$
             'url holds a password; write ${NAME} in its place, and set PGDUE_SECRET_NAME for the daemon'
         WHEN h.url ~* '^http' AND h.secret IS NULL THEN
             'an http url needs secret: SHOP to sign with PGDUE_SECRET_SHOP, or none to send unsigned'
+        WHEN h.url ~* '^amqp' AND lower(h.secret) <> 'none' THEN 'an amqp message is not signed; leave out secret'
         WHEN h.secret !~ '^\w{1,100}$' OR h.secret ~* '^whsec_' THEN
             'secret must be a name, not the secret itself: SHOP signs with PGDUE_SECRET_SHOP'
         WHEN h.url IS NULL AND (h.secret IS NOT NULL OR h.raw_body) THEN 'secret and raw_body need a url'
@@ -1424,8 +1425,9 @@ BEGIN
 END $$;
 
 -- The earliest of the newest tasks in each queue, at a cost that depends on nothing else.
--- It looks a little behind the id last seen, since transactions commit out of order.
-CREATE FUNCTION due._arrivals(seen_id bigint) RETURNS TABLE (handler text, priority smallint, run_at timestamptz, id bigint)
+-- A last row gives the time and the newest id.
+CREATE FUNCTION due._arrivals(from_id bigint, most integer)
+RETURNS TABLE (handler text, priority smallint, run_at timestamptz, id bigint)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -1433,7 +1435,7 @@ DECLARE
 BEGIN
     RETURN QUERY
     SELECT t.handler, t.priority, min(t.run_at), min(t.id) FROM due.tasks t
-    WHERE t.id BETWEEN greatest(seen_id - 64, last_id - 1000) AND last_id AND num_nonnulls(_daemon, _held) = 0
+    WHERE t.id BETWEEN greatest(from_id, last_id - most) AND last_id AND num_nonnulls(_daemon, _held) = 0
     GROUP BY 1, 2
     UNION ALL
     SELECT NULL, NULL, clock_timestamp(), last_id;
