@@ -33,6 +33,9 @@ func publishByDaemon(concurrency int) func(*trial) {
 
 func publishByLibrary(concurrency int) func(*trial) {
 	return func(t *trial) {
+		if t.lab.prepare {
+			return
+		}
 		_, channel := t.emptyQueue()
 		t.check(channel.Confirm(false))
 		count := t.scaled(messages)

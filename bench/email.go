@@ -32,6 +32,9 @@ func emailByDaemon(t *trial) {
 
 // emailByLibrary uses go-mail's lowest layer, which sends no NOOP or RSET between messages.
 func emailByLibrary(t *trial) {
+	if t.lab.prepare {
+		return
+	}
 	box, count := t.mailbox(), t.scaled(emails)
 	clients := make([]*smtp.Client, usualConcurrency)
 	for i := range clients {

@@ -35,7 +35,7 @@ func main() {
 	flag.DurationVar(&o.soak, "soak", 10*time.Minute, "length of the soak; 0 leaves it out")
 	flag.DurationVar(&o.timeout, "timeout", 2*time.Minute, "fail a run whose workers need longer than this")
 	flag.StringVar(&o.server, "server", "", "postgres:// URL of a superuser on a spare local server, which keeps the fixtures\nfor next time (default: start a throwaway one)")
-	flag.BoolVar(&o.prepare, "prepare", false, "build the fixtures on -server, and measure nothing")
+	flag.BoolVar(&o.prepare, "prepare", false, "build the fixtures and measure nothing; without -server, keep the throwaway\nserver running and print its URL")
 	flag.StringVar(&o.results, "results", "results.json", "file to merge the samples into")
 	list := flag.Bool("list", false, "list the scenarios")
 	report := flag.Bool("report", false, "write the tables and the chart from -results into -docs, and measure nothing")
@@ -73,9 +73,6 @@ func run(o options, chosen []scenario) error {
 	if o.runs < 1 || o.scale <= 0 {
 		return fmt.Errorf("-runs is %d and -scale is %g: both must be above zero", o.runs, o.scale)
 	}
-	if o.prepare && o.server == "" {
-		return errors.New("-prepare needs -server: a throwaway server keeps nothing")
-	}
 	saved, err := loadResults(o.results)
 	if err != nil {
 		return err
@@ -107,6 +104,10 @@ func run(o options, chosen []scenario) error {
 		for _, r := range s.rows {
 			fmt.Print(strings.ReplaceAll(saved.compare(s, r).markdown(), "<br>", ", "))
 		}
+	}
+	if o.prepare && o.server == "" {
+		log.Printf("the fixtures last until this process is stopped; measure with -server '%s'", l.server)
+		<-ctx.Done()
 	}
 	return errors.Join(failures...)
 }

@@ -43,16 +43,17 @@ var latencies = section{"latency", "Starting on time", []scenario{
 // onSchedule sets tasks for 500 a second, and sees how late each starts.
 func onSchedule(w work) func(*trial) {
 	return func(t *trial) {
+		const gap = 2 * time.Millisecond
+		length := t.scaledTime(4 * time.Second)
+		count := int(length / gap)
 		if t.system == pgdue {
 			t.openInPlace(streamFixture(pgdue) + waiting("work", t.scaled(10_000_000)))
 			// The last trial may have stopped its daemon before the last outcomes were written.
-			t.exec(`DELETE FROM due.tasks WHERE handler = 'work' AND priority = 0 AND run_at < now() + interval '1 day'`)
+			t.exec(`DELETE FROM due.tasks WHERE key = ANY (ARRAY(SELECT generate_series(0, $1::integer)::text))`, count)
 		} else {
 			t.open(streamFixture(t.system))
 		}
-		const gap = 2 * time.Millisecond
-		length := t.scaledTime(4 * time.Second)
-		s := t.stream(w, job.Default, int(length/gap), length)
+		s := t.stream(w, job.Default, count, length)
 		origin := time.Now().Add(300 * time.Millisecond).Truncate(time.Microsecond)
 		t.exec(s.insert(), 1, s.count, origin, gap)
 		t.recordLateness(s.lateness(func(key int) time.Time { return origin.Add(time.Duration(key) * gap) }))

@@ -20,7 +20,7 @@ import (
 )
 
 func runRiver(ctx context.Context, j job.Job) error {
-	pool, err := openPool(ctx, j.DatabaseURL, 4)
+	pool, err := openPool(ctx, j.DatabaseURL, 8)
 	if err != nil {
 		return err
 	}
