@@ -94,8 +94,8 @@ func (r *runner) untilAnotherBatch(def *definition) time.Duration {
 func (r *runner) runBatch(def *definition, s scan, ran plan) {
 	var result progress
 	var p pipeline
-	p.transaction(ran.timeout, lockTimeout, selectProgress+`due._batch($1, $2, $3, $4, $5, $6, $7, $8)`,
-		r.name, def.Revision, s.priority, s.from.at, s.from.id, ran.size, ran.careful, ran.alone).QueryRow(result.scan)
+	p.transaction(ran.timeout, lockTimeout, selectProgress+`due._batch($1, $2, $3, $4, $5, $6, $7, $8, $9)`,
+		r.name, def.Revision, s.priority, s.from.at, s.from.id, ran.size, ran.careful, ran.alone, r.traced()).QueryRow(result.scan)
 	err := r.db.send(r.working.ctx, &p)
 	r.connections.release(ran.alone)
 

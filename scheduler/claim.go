@@ -77,9 +77,9 @@ func (r *runner) claim(priority int) time.Duration {
 	s, busy := r.queues.begin(priority, r.clock.now()), d.active
 	c := claim{runner: r, def: def, number: claimNumbers.Add(1), free: wanted - busy}
 	var p pipeline
-	p.transaction(ran.timeout, lockTimeout, selectProgress+`due._claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)`,
+	p.transaction(ran.timeout, lockTimeout, selectProgress+`due._claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)`,
 		r.name, def.Revision, s.priority, s.from.at, s.from.id, ran.size,
-		r.id, c.number, wanted, busy, ahead-len(d.waiting), ran.alone).QueryRow(c.progress.scan)
+		r.id, c.number, wanted, busy, ahead-len(d.waiting), ran.alone, r.traced()).QueryRow(c.progress.scan)
 	// Reading holds no lock, and a large claim of large payloads takes its time.
 	p.transaction(max(def.Timeout, batchLimit), time.Second, `SELECT * FROM due._deliveries($1, $2, $3, $4)`,
 		r.name, r.id, c.number, ran.alone).Query(c.readAttempts)

@@ -33,6 +33,7 @@ type tally struct {
 	} `json:"answers"`
 	// Lateness is in seconds.
 	Lateness []float64 `json:"lateness"`
+	Tasks    []Traced  `json:"tasks"`
 }
 
 // troubled is true if any action raised.
@@ -47,6 +48,7 @@ func (t tally) troubled() bool {
 
 // record logs and counts the tasks of one commit: a line for each answer, however many tasks had it.
 func (r *runner) record(t tally, took time.Duration) {
+	r.trace(t.Tasks, took)
 	total := 0
 	for _, a := range t.Answers {
 		total += a.Count

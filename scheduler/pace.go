@@ -15,7 +15,7 @@ const (
 
 // pace decides how the next batch or claim of a handler is run, from how the last ones went.
 type pace struct {
-	size int
+	size, largest int
 	// alone runs one task, with the handler's whole timeout.
 	alone bool
 	// careful is how many more tasks to run in the way that survives a failing one.
@@ -59,7 +59,7 @@ func (p *pace) succeeded(ran plan, result *progress) {
 	case result.Picked == ran.size:
 		p.size = min(fits, 4*ran.size)
 	}
-	p.size = min(max(p.size, 1), maxSize)
+	p.size = min(max(p.size, 1), p.largest)
 }
 
 // failed reacts to an error that undid a whole batch, and says whether another way is left to try.

@@ -40,6 +40,9 @@ type Config struct {
 	Logger *slog.Logger
 	// Observer is told what happens to tasks.
 	Observer Observer
+	// Trace, if set, is told of each task that is answered inside the database, after the commit.
+	// It must be quick. To trace deliveries, wrap Actions.
+	Trace func(Traced)
 }
 
 // Scheduler runs due tasks. It can be run once.

@@ -130,7 +130,7 @@ END $$;
 -- One batch of the daemon's. "alone" gives its one task the handler's whole timeout, which the
 -- daemon has set as the statement's.
 CREATE FUNCTION due._batch(handler text, revision bigint, queue integer, from_at timestamptz, from_id bigint, most integer,
-                           careful boolean, alone boolean)
+                           careful boolean, alone boolean, traced boolean DEFAULT false)
 RETURNS due._progress LANGUAGE plpgsql AS $$
 DECLARE
     started   timestamptz := clock_timestamp();
@@ -139,6 +139,7 @@ DECLARE
     progress  due._progress := gate.refusal;
     picked_at timestamptz;
     runs      due._run[];
+    parents   jsonb;
     ran       record;
 BEGIN
     IF progress.halt IS NOT NULL THEN
@@ -157,6 +158,7 @@ BEGIN
     END IF;
 
     picked_at := clock_timestamp();
+    parents := CASE WHEN traced THEN due._traceparents(runs) END;
     ran := due._run_inside(h, runs, careful, picked_at + '25 ms', CASE WHEN alone THEN statement_timestamp() + h.timeout END);
     -- The commit would run these with no timeout.
     SET CONSTRAINTS ALL IMMEDIATE;
@@ -168,7 +170,7 @@ BEGIN
         progress.next_at := (ran.first_left).run_at;
         progress.next_id := (ran.first_left).id;
     END IF;
-    progress.tally := due._tally(h, ran.settled, started);
+    progress.tally := due._tally(h, ran.settled, started, parents);
     progress.took := clock_timestamp() - picked_at;
     RETURN progress;
 END $$;

@@ -2,7 +2,8 @@
 
 -- Claims up to "most" tasks, and no more than "ahead" beyond the slots that are free.
 CREATE FUNCTION due._claim(handler text, revision bigint, queue integer, from_at timestamptz, from_id bigint, most integer,
-                           me bigint, claim bigint, slots integer, busy integer, ahead integer, alone boolean)
+                           me bigint, claim bigint, slots integer, busy integer, ahead integer, alone boolean,
+                           traced boolean DEFAULT false)
 RETURNS due._progress LANGUAGE plpgsql SET search_path = pg_catalog AS $$
 DECLARE
     started  timestamptz := clock_timestamp();
@@ -10,6 +11,7 @@ DECLARE
     h        due.handlers := gate.h;
     progress due._progress := gate.refusal;
     runs     due._run[];
+    parents  jsonb;
     claimed  integer;
 BEGIN
     IF progress.halt IS NOT NULL THEN
@@ -42,7 +44,9 @@ BEGIN
     PERFORM due._spend_allowance(h, claimed);
 
     IF claimed < cardinality(runs) THEN
-        progress.tally := due._tally(h, due._settle(h, due._with_answer(runs, 'done', false), false), started);
+        runs := due._with_answer(runs, 'done', false);
+        parents := CASE WHEN traced THEN due._traceparents(runs) END;
+        progress.tally := due._tally(h, due._settle(h, runs, false), started, parents);
     ELSIF h.rate_limit IS NULL THEN
         -- If a crash loses this commit, the tasks are delivered once more, which is allowed.
         PERFORM set_config('synchronous_commit', 'off', true);

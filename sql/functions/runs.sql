@@ -12,9 +12,17 @@ BEGIN
     RETURN ARRAY(SELECT run FROM (SELECT unnest(runs) AS run) AS listed WHERE ((run).answer = answer COLLATE "C") = wanted);
 END $$;
 
+-- The traceparent of each task, by id. Read it before settling, which takes the rows away.
+CREATE FUNCTION due._traceparents(runs due._run[]) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN (SELECT jsonb_object_agg(id, traceparent) FROM due.tasks WHERE ctid = ANY (ARRAY(SELECT (unnest(runs)).tid)));
+END $$;
+
 -- What the daemon logs and counts: how many got each answer, one example of each, and the
 -- lateness of a sample. It stays small, so sending it never keeps a transaction waiting.
-CREATE FUNCTION due._tally(h due.handlers, runs due._run[], started timestamptz) RETURNS jsonb
+-- Given traceparents it lists every task too, so a daemon that traces asks for small batches.
+CREATE FUNCTION due._tally(h due.handlers, runs due._run[], started timestamptz, traceparents jsonb DEFAULT NULL) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     RETURN jsonb_build_object(
@@ -28,5 +36,11 @@ BEGIN
         'lateness', ARRAY(
             SELECT extract(epoch FROM started - runs[i].run_at)
             FROM generate_series(1, cardinality(runs), cardinality(runs) / 16 + 1) AS i
-            WHERE started IS NOT NULL));
+            WHERE started IS NOT NULL),
+        'tasks', ARRAY(
+            SELECT jsonb_build_object('id', (run).id, 'key', left((run).key, 64), 'attempt', (run).attempt + 1,
+                                      'answer', (run).answer, 'detail', left((run).detail, 120),
+                                      'traceparent', traceparents -> (run).id::text)
+            FROM (SELECT unnest(runs) AS run WHERE traceparents IS NOT NULL) AS listed
+            WHERE (run).answer <> 'again'));
 END $$;
