@@ -5,7 +5,7 @@ MODULES := . $(patsubst %/go.mod,%,$(wildcard */go.mod))
 LINT_VERSION := v2.15.0
 LINT := bin/$(LINT_VERSION)/golangci-lint
 
-.PHONY: build demo test lint bench test-image test-clients clean
+.PHONY: build demo test lint bench test-image test-clients release clean
 
 # Builds bin/pgdue.
 build:
@@ -42,6 +42,17 @@ test-clients:
 	@scripts/install-missing postgresql clients
 	npm install --silent --prefix bin/clients pg@8
 	go test -tags clients -count=1 $(ARGS) ./examples/clients
+
+# Builds static binaries and their checksums in bin/release: make release VERSION=v1.0.0
+VERSION ?= $(shell git describe --tags --always --dirty)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+release:
+	@test -n "$(VERSION)" || { echo "outside a Git checkout, give VERSION=v1.0.0"; exit 1; }
+	rm -rf bin/release
+	@set -e; for platform in $(PLATFORMS); do os=$${platform%/*} arch=$${platform#*/}; (set -x; \
+		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath -o "bin/release/pgdue-$(VERSION)-$$os-$$arch" \
+		-ldflags "-s -w -X github.com/pgdue/pgdue/internal/cli.version=$(VERSION)" .); done
+	cd bin/release && shasum -a 256 pgdue-* >SHA256SUMS
 
 clean:
 	rm -rf bin

@@ -20,6 +20,13 @@ type commands struct {
 	Drain       drainCommand       `cmd:"" help:"Run what is due, then exit."`
 	Demo        demoCommand        `cmd:"" help:"Show a small shop at work, on a throwaway Postgres."`
 	Migrate     migrateCommand     `cmd:"" help:"Install, inspect or remove the schema due."`
+	Status      statusCommand      `cmd:"" help:"Show each handler's counts, lag and state."`
+	Explain     explainCommand     `cmd:"" help:"Show everything past, running and planned for a key."`
+	Preview     previewCommand     `cmd:"" help:"Show what a handler's due tasks would do, changing nothing."`
+	Replay      replayCommand      `cmd:"" help:"Queue a handler's dead tasks again, or tasks by id."`
+	Pause       pauseCommand       `cmd:"" help:"Make handlers' tasks wait."`
+	Resume      resumeCommand      `cmd:"" help:"Let paused handlers run again."`
+	Doctor      doctorCommand      `cmd:"" help:"Look for faults, and say how to mend them."`
 	Healthcheck healthcheckCommand `cmd:"" help:"Exit with 0 if the daemon at PGDUE_LISTEN is ready."`
 	Version     versionCommand     `cmd:"" help:"Print the version."`
 
@@ -39,7 +46,8 @@ Settings come from the environment:
   PGDUE_SHUTDOWN_TIMEOUT  time for running work to end (25s)
   PGDUE_LOG_LEVEL         debug, info, warn or error (info)
   PGDUE_LOG_FORMAT        text or json (text on a terminal)
-  PGDUE_SECRET_<NAME>     a secret that handlers may name`
+  PGDUE_SECRET_<NAME>     a secret that handlers may name
+  OTEL_*                  OpenTelemetry's own; an OTLP endpoint turns tracing on`
 
 // Exit codes, other than 0.
 const (

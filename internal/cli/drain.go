@@ -13,6 +13,7 @@ func (drainCommand) Run(ctx context.Context, env environment) error {
 	if err != nil {
 		return err
 	}
+	defer d.flushSpans()
 	left, err := d.scheduler.Drain(ctx)
 	if ctx.Err() != nil {
 		return fmt.Errorf("stopped before the end (%w)", context.Cause(ctx))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pgdue/pgdue/handlers"
 	"github.com/pgdue/pgdue/internal/config"
+	"github.com/pgdue/pgdue/internal/telemetry"
 	"github.com/pgdue/pgdue/scheduler"
 )
 
@@ -18,10 +19,12 @@ func (runCommand) Run(ctx context.Context, env environment) error {
 	if err != nil {
 		return err
 	}
+	defer d.flushSpans()
 	d.log.Info("starting", "version", release())
 	if d.config.Listen != config.Off {
 		mux := http.NewServeMux()
 		routeHealth(mux, d.scheduler.Ready)
+		mux.Handle("GET /metrics", d.metrics.Handler(d.scheduler, release(), d.log))
 		// The port outlasts the scheduler, so that a liveness probe does not cut an orderly stop short.
 		stop, err := listen(d.config.Listen, mux, d.log)
 		if err != nil {
@@ -34,9 +37,11 @@ func (runCommand) Run(ctx context.Context, env environment) error {
 
 // daemon is a scheduler, set up from the environment.
 type daemon struct {
-	config    *config.Config
-	log       *slog.Logger
-	scheduler *scheduler.Scheduler
+	config     *config.Config
+	log        *slog.Logger
+	scheduler  *scheduler.Scheduler
+	metrics    *telemetry.Metrics
+	flushSpans func()
 }
 
 func newDaemon(ctx context.Context, env environment) (*daemon, error) {
@@ -49,7 +54,8 @@ func newDaemon(ctx context.Context, env environment) (*daemon, error) {
 		return nil, err
 	}
 	log := cfg.Logger(os.Stderr)
-	s, err := scheduler.New(scheduler.Config{
+	metrics := &telemetry.Metrics{}
+	settings := scheduler.Config{
 		DatabaseURL:     cfg.DatabaseURL,
 		Workers:         cfg.Workers,
 		MaxConns:        cfg.MaxConns,
@@ -58,9 +64,15 @@ func newDaemon(ctx context.Context, env environment) (*daemon, error) {
 		ShutdownTimeout: cfg.ShutdownTimeout,
 		Logger:          log,
 		Actions:         actions,
-	})
+		Observer:        metrics,
+	}
+	flushSpans, err := telemetry.Trace(ctx, &settings, release(), log)
 	if err != nil {
 		return nil, err
 	}
-	return &daemon{config: cfg, log: log, scheduler: s}, nil
+	s, err := scheduler.New(settings)
+	if err != nil {
+		return nil, err
+	}
+	return &daemon{config: cfg, log: log, scheduler: s, metrics: metrics, flushSpans: flushSpans}, nil
 }

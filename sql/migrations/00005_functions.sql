@@ -138,7 +138,7 @@ END $$;
 -- One batch of the daemon's. "alone" gives its one task the handler's whole timeout, which the
 -- daemon has set as the statement's.
 CREATE FUNCTION due._batch(handler text, revision bigint, queue integer, from_at timestamptz, from_id bigint, most integer,
-                           careful boolean, alone boolean)
+                           careful boolean, alone boolean, traced boolean DEFAULT false)
 RETURNS due._progress LANGUAGE plpgsql AS $$
 DECLARE
     started   timestamptz := clock_timestamp();
@@ -147,6 +147,7 @@ DECLARE
     progress  due._progress := gate.refusal;
     picked_at timestamptz;
     runs      due._run[];
+    parents   jsonb;
     ran       record;
 BEGIN
     IF progress.halt IS NOT NULL THEN
@@ -165,6 +166,7 @@ BEGIN
     END IF;
 
     picked_at := clock_timestamp();
+    parents := CASE WHEN traced THEN due._traceparents(runs) END;
     ran := due._run_inside(h, runs, careful, picked_at + '25 ms', CASE WHEN alone THEN statement_timestamp() + h.timeout END);
     -- The commit would run these with no timeout.
     SET CONSTRAINTS ALL IMMEDIATE;
@@ -176,7 +178,7 @@ BEGIN
         progress.next_at := (ran.first_left).run_at;
         progress.next_id := (ran.first_left).id;
     END IF;
-    progress.tally := due._tally(h, ran.settled, started);
+    progress.tally := due._tally(h, ran.settled, started, parents);
     progress.took := clock_timestamp() - picked_at;
     RETURN progress;
 END $$;
@@ -389,7 +391,8 @@ END $$;
 
 -- Claims up to "most" tasks, and no more than "ahead" beyond the slots that are free.
 CREATE FUNCTION due._claim(handler text, revision bigint, queue integer, from_at timestamptz, from_id bigint, most integer,
-                           me bigint, claim bigint, slots integer, busy integer, ahead integer, alone boolean)
+                           me bigint, claim bigint, slots integer, busy integer, ahead integer, alone boolean,
+                           traced boolean DEFAULT false)
 RETURNS due._progress LANGUAGE plpgsql SET search_path = pg_catalog AS $$
 DECLARE
     started  timestamptz := clock_timestamp();
@@ -397,6 +400,7 @@ DECLARE
     h        due.handlers := gate.h;
     progress due._progress := gate.refusal;
     runs     due._run[];
+    parents  jsonb;
     claimed  integer;
 BEGIN
     IF progress.halt IS NOT NULL THEN
@@ -429,7 +433,9 @@ BEGIN
     PERFORM due._spend_allowance(h, claimed);
 
     IF claimed < cardinality(runs) THEN
-        progress.tally := due._tally(h, due._settle(h, due._with_answer(runs, 'done', false), false), started);
+        runs := due._with_answer(runs, 'done', false);
+        parents := CASE WHEN traced THEN due._traceparents(runs) END;
+        progress.tally := due._tally(h, due._settle(h, runs, false), started, parents);
     ELSIF h.rate_limit IS NULL THEN
         -- If a crash loses this commit, the tasks are delivered once more, which is allowed.
         PERFORM set_config('synchronous_commit', 'off', true);
@@ -1678,9 +1684,17 @@ BEGIN
     RETURN ARRAY(SELECT run FROM (SELECT unnest(runs) AS run) AS listed WHERE ((run).answer = answer COLLATE "C") = wanted);
 END $$;
 
+-- The traceparent of each task, by id. Read it before settling, which takes the rows away.
+CREATE FUNCTION due._traceparents(runs due._run[]) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN (SELECT jsonb_object_agg(id, traceparent) FROM due.tasks WHERE ctid = ANY (ARRAY(SELECT (unnest(runs)).tid)));
+END $$;
+
 -- What the daemon logs and counts: how many got each answer, one example of each, and the
 -- lateness of a sample. It stays small, so sending it never keeps a transaction waiting.
-CREATE FUNCTION due._tally(h due.handlers, runs due._run[], started timestamptz) RETURNS jsonb
+-- Given traceparents it lists every task too, so a daemon that traces asks for small batches.
+CREATE FUNCTION due._tally(h due.handlers, runs due._run[], started timestamptz, traceparents jsonb DEFAULT NULL) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     RETURN jsonb_build_object(
@@ -1694,7 +1708,13 @@ BEGIN
         'lateness', ARRAY(
             SELECT extract(epoch FROM started - runs[i].run_at)
             FROM generate_series(1, cardinality(runs), cardinality(runs) / 16 + 1) AS i
-            WHERE started IS NOT NULL));
+            WHERE started IS NOT NULL),
+        'tasks', ARRAY(
+            SELECT jsonb_build_object('id', (run).id, 'key', left((run).key, 64), 'attempt', (run).attempt + 1,
+                                      'answer', (run).answer, 'detail', left((run).detail, 120),
+                                      'traceparent', traceparents -> (run).id::text)
+            FROM (SELECT unnest(runs) AS run WHERE traceparents IS NOT NULL) AS listed
+            WHERE (run).answer <> 'again'));
 END $$;
 
 -- functions/settle.sql

@@ -1,0 +1,91 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+)
+
+type explainCommand struct {
+	output
+	Key   string `arg:"" help:"What the tasks are about, such as an order id."`
+	Limit count  `default:"100" placeholder:"N" help:"Show only the latest N tasks (${default})."`
+}
+
+func (explainCommand) Help() string {
+	return "Answers \"why was order 42 cancelled?\": pgdue explain 42. " +
+		"With --json it also gives each task's payload, result and failed attempts."
+}
+
+// event is a row of due.explain.
+type event struct {
+	At      pgtype.Timestamptz `json:"at"`
+	Handler string             `json:"handler"`
+	ID      int64              `json:"id"`
+	State   string             `json:"state"`
+	Attempt int                `json:"attempt"`
+	Detail  *string            `json:"detail"`
+	RunAt   pgtype.Timestamptz `json:"run_at"`
+	Payload json.RawMessage    `json:"payload"`
+	Result  json.RawMessage    `json:"result"`
+	Errors  json.RawMessage    `json:"errors"`
+	Cause   json.RawMessage    `json:"cause"`
+	// Background is what the table adds to Detail.
+	Background string `json:"-"`
+}
+
+const selectEvents = `
+	SELECT at, handler, id, state, attempt, detail, run_at, payload, result, errors, cause,
+	       concat_ws('; ', 'set off by ' || (cause ->> 'topic') || coalesce(', task ' || (cause ->> 'task_id'), ''),
+	                 CASE WHEN strpos(coalesce(detail, ''), errors -> -1 ->> 'message') = 0
+	                      THEN 'failed earlier: ' || (errors -> -1 ->> 'message') END)
+	FROM due.explain($1::text) ORDER BY at DESC, id DESC LIMIT $2`
+
+func (c explainCommand) Run(ctx context.Context, env environment) error {
+	// A pasted key may have spaces round it, and a uuid is stored in lower case.
+	trimmed := strings.TrimSpace(c.Key)
+	spellings := slices.Compact([]string{c.Key, trimmed, strings.ToLower(trimmed)})
+	events, err := ask(ctx, env, "searching", func(tx pgx.Tx) (events []event, err error) {
+		for _, key := range spellings {
+			rows, _ := tx.Query(ctx, selectEvents, key, int64(c.Limit)+1) // CollectRows returns the error
+			if events, err = pgx.CollectRows(rows, pgx.RowToStructByPos[event]); err != nil || len(events) > 0 {
+				if err == nil && key != c.Key {
+					note("No task has the key %q; these have %q.", c.Key, key)
+				}
+				break
+			}
+		}
+		return events, err
+	})
+	if err != nil {
+		return err
+	}
+	if len(events) > int(c.Limit) {
+		events = events[:c.Limit]
+		note("These are the latest %d; --limit shows more.", c.Limit)
+	}
+	slices.Reverse(events)
+	return c.show(events, func() string { return c.timeline(events) })
+}
+
+func (c explainCommand) timeline(events []event) string {
+	if len(events) == 0 {
+		return fmt.Sprintf("No task has the key %q. History is kept for the retention in due.settings.\n", c.Key)
+	}
+	var rows [][]string
+	for _, e := range events {
+		detail := orEmpty(e.Detail)
+		if detail != "" && e.Background != "" {
+			detail += "; "
+		}
+		rows = append(rows, []string{localTime(e.At), e.Handler, strconv.FormatInt(e.ID, 10), e.State,
+			strconv.Itoa(e.Attempt), detail + e.Background})
+	}
+	return table([]string{"WHEN", "HANDLER", ">TASK", "STATE", ">ATTEMPTS", "DETAIL"}, rows)
+}

@@ -1,0 +1,32 @@
+package status_test
+
+import (
+	"testing"
+
+	"github.com/pgdue/pgdue/internal/pgtest"
+	"github.com/pgdue/pgdue/internal/status"
+)
+
+func TestMain(m *testing.M) { pgtest.Main(m) }
+
+func TestCrowdedHandlersShareTheCounting(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(`
+		INSERT INTO due.handlers (name, kind, go_func) SELECT 'h' || i, 'run', 'work' FROM generate_series(100, 399) AS i;
+		INSERT INTO due.tasks (handler) SELECT 'h100' FROM generate_series(1, 1000)`)
+	want := func(due int64, capped bool) {
+		t.Helper()
+		handlers, err := status.Read(t.Context(), db.Pool)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if h := handlers[0]; h.Due != due || h.Capped != capped {
+			t.Errorf("got %+v, want %d due and capped %t", h, due, capped)
+		}
+	}
+	want(1000, false)
+
+	db.Exec(`INSERT INTO due.tasks (handler) SELECT name FROM due.handlers, generate_series(1, 60)`)
+	want(600, true)
+}
