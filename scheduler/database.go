@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -22,6 +23,8 @@ const (
 	// networkGrace is how much longer than its own timeout a statement may stay silent before
 	// its connection is given up.
 	networkGrace = 5 * time.Second
+	// connectTimeout, for each host, leaves time to reach the next before the lease runs out.
+	connectTimeout = 3 * time.Second
 )
 
 // SQLSTATE codes and classes.
@@ -39,6 +42,14 @@ type database struct {
 	work *pgxpool.Pool
 	// lease has the one connection that heartbeats use, so that no work can keep them waiting.
 	lease *pgxpool.Pool
+
+	// era ends at a reset, and with it every statement in flight.
+	era atomic.Pointer[era]
+}
+
+type era struct {
+	ctx context.Context //nolint:containedctx // it outlives every caller
+	end context.CancelFunc
 }
 
 func openDatabase(url string, maxConns int32) (*database, error) {
@@ -49,7 +60,7 @@ func openDatabase(url string, maxConns int32) (*database, error) {
 	conn := config.ConnConfig
 	// Unnamed statements pass any transaction pooler.
 	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
-	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, networkGrace)
+	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, connectTimeout)
 	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "pgdue")
 	conn.RuntimeParams["client_encoding"] = "UTF8"
 	if conn.ValidateConnect == nil {
@@ -68,6 +79,7 @@ func openDatabase(url string, maxConns int32) (*database, error) {
 		db.work.Close()
 		return nil, err
 	}
+	db.reset()
 	return db, nil
 }
 
@@ -75,6 +87,18 @@ func openDatabase(url string, maxConns int32) (*database, error) {
 func (db *database) reset() {
 	db.work.Reset()
 	db.lease.Reset()
+	ctx, end := context.WithCancel(context.Background())
+	if old := db.era.Swap(&era{ctx, end}); old != nil {
+		old.end()
+	}
+}
+
+// use lends a connection until the timeout or the next reset.
+func (db *database) use(ctx context.Context, timeout time.Duration, do func(context.Context, *pgx.Conn) error) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	defer context.AfterFunc(db.era.Load().ctx, cancel)()
+	return db.work.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return do(ctx, conn.Conn()) })
 }
 
 func (db *database) close() {
@@ -107,11 +131,9 @@ func milliseconds(d time.Duration) string {
 }
 
 func (db *database) send(ctx context.Context, p *pipeline) error {
-	ctx, cancel := context.WithTimeout(ctx, p.timeout+networkGrace)
-	defer cancel()
-	return db.work.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+	return db.use(ctx, p.timeout+networkGrace, func(ctx context.Context, conn *pgx.Conn) error {
 		err := conn.SendBatch(ctx, &p.batch).Close()
-		if err != nil && conn.Conn().PgConn().TxStatus() != 'I' {
+		if err != nil && conn.PgConn().TxStatus() != 'I' {
 			// If this fails too, the pool closes the connection.
 			_, _ = conn.Exec(ctx, `ROLLBACK`)
 		}

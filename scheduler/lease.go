@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+
 	"github.com/pgdue/pgdue/internal/migrate"
 )
 
@@ -23,7 +25,10 @@ const (
 	settlingIn = 5 * time.Second
 )
 
-var errTakenOver = errors.New("this daemon was silent for too long, and others took over its tasks")
+var (
+	errSilent    = errors.New("the database does not answer")
+	errTakenOver = errors.New("this daemon was silent for too long, and others took over its tasks")
+)
 
 // lease keeps all of a session's claims alive with one heartbeat, and frees those of the dead.
 type lease struct {
@@ -38,13 +43,19 @@ type lease struct {
 }
 
 func (l *lease) beat(ctx context.Context) time.Duration {
-	timed, cancel := context.WithTimeout(ctx, heartbeatTimeout)
-	defer cancel()
-	var live, othersGone bool
+	var live, othersGone, connected bool
 	var version int64
-	err := l.db.lease.QueryRow(timed,
-		`SELECT live, others_gone, (SELECT max(version_id) FROM due.migrations) FROM due._heartbeat($1, $2)`,
-		l.id, leaseLength).Scan(&live, &othersGone, &version)
+	// A slow reconnection counts as unready, but is not cut short: it may be about to reach the next host.
+	overdue := time.AfterFunc(heartbeatTimeout, func() { l.lostTouch(errSilent, false) })
+	err := l.db.lease.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		connected = true
+		ctx, cancel := context.WithTimeout(ctx, heartbeatTimeout)
+		defer cancel()
+		return conn.QueryRow(ctx,
+			`SELECT live, others_gone, (SELECT max(version_id) FROM due.migrations) FROM due._heartbeat($1, $2)`,
+			l.id, leaseLength).Scan(&live, &othersGone, &version)
+	})
+	overdue.Stop()
 
 	switch {
 	case ctx.Err() != nil:
@@ -52,9 +63,7 @@ func (l *lease) beat(ctx context.Context) time.Duration {
 		// The schema is gone or has changed. A new session finds out which.
 		l.fail(fmt.Errorf("heartbeat: %s", err.Error()))
 	case err != nil:
-		l.setUnready(err)
-		l.touchSince.Store(nil)
-		l.db.reset()
+		l.lostTouch(err, connected)
 		return heartbeatEvery / 4
 	case version > migrate.Latest():
 		l.fail(fmt.Errorf("%w; upgrade this daemon", migrate.ErrNewer))
@@ -64,6 +73,14 @@ func (l *lease) beat(ctx context.Context) time.Duration {
 		l.heard(othersGone)
 	}
 	return heartbeatEvery
+}
+
+// lostTouch drops the connections once for each outage, and again if a new one fails too.
+func (l *lease) lostTouch(reason error, connected bool) {
+	l.setUnready(reason)
+	if l.touchSince.Swap(nil) != nil || connected {
+		l.db.reset()
+	}
 }
 
 func (l *lease) heard(othersGone bool) {

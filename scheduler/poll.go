@@ -48,11 +48,13 @@ type head struct {
 
 func (h head) position() position { return positionAt(h.RunAt, h.ID) }
 
-func (p *poller) read(ctx context.Context, timeout time.Duration, sql string, args ...any) ([]head, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	rows, _ := p.db.work.Query(ctx, sql, args...)
-	return pgx.CollectRows(rows, pgx.RowToStructByPos[head])
+func (p *poller) read(ctx context.Context, timeout time.Duration, sql string, args ...any) (heads []head, err error) {
+	err = p.db.use(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
+		rows, _ := conn.Query(ctx, sql, args...)
+		heads, err = pgx.CollectRows(rows, pgx.RowToStructByPos[head])
+		return err
+	})
+	return heads, err
 }
 
 // lookForArrivals finds new tasks. It looks often while tasks arrive that are due at once,

@@ -59,9 +59,9 @@ func (r *roster) refresh(ctx context.Context) time.Duration {
 }
 
 func (r *roster) examine(ctx context.Context, names []string) (fingerprint string, problems map[string]string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, choreTimeout)
-	defer cancel()
-	err = r.db.work.QueryRow(ctx, `SELECT * FROM due._examine($1)`, names).Scan(&fingerprint, &problems)
+	err = r.db.use(ctx, choreTimeout, func(ctx context.Context, conn *pgx.Conn) error {
+		return conn.QueryRow(ctx, `SELECT * FROM due._examine($1)`, names).Scan(&fingerprint, &problems)
+	})
 	return fingerprint, problems, err
 }
 

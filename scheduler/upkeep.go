@@ -3,13 +3,17 @@ package scheduler
 import (
 	"context"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 )
 
 func (s *session) upkeep(ctx context.Context) time.Duration {
-	ctx, cancel := context.WithTimeout(ctx, choreTimeout)
-	defer cancel()
 	started := time.Now()
-	if _, err := s.db.work.Exec(ctx, `SELECT due._upkeep()`); err != nil {
+	err := s.db.use(ctx, choreTimeout, func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, `SELECT due._upkeep()`)
+		return err
+	})
+	if err != nil {
 		return s.complain("do upkeep", err)
 	}
 	return max(time.Second, 20*time.Since(started))

@@ -18,7 +18,7 @@ BEGIN
     END IF;
 
     IF h._call IS NOT NULL AND (due._callee(h._call)).takes_data THEN
-        runs := due._screen(h, due._data_statement(h), runs, time_limit);
+        runs := due._gather_data(h, runs, time_limit);
     END IF;
     RETURN runs;
 END $$;

@@ -103,6 +103,14 @@ EXCEPTION WHEN OTHERS OR query_canceled THEN
     RETURN ARRAY[answer];
 END $$;
 
+-- The handler's own SQL is planned as usual, whatever settings the caller has for its own.
+CREATE FUNCTION due._gather_data(h due.handlers, runs due._run[], time_limit timestamptz) RETURNS due._run[]
+LANGUAGE plpgsql SET search_path = pg_catalog SET enable_seqscan = on SET enable_bitmapscan = on SET plan_cache_mode = auto AS $$
+BEGIN
+    PERFORM set_config('search_path', h._search_path, true);
+    RETURN due._screen(h, due._data_statement(h), runs, time_limit);
+END $$;
+
 -- The check of a cancel, which leaves the rows locked.
 CREATE FUNCTION due._lock_and_check(h due.handlers, runs due._run[]) RETURNS due._run[]
 LANGUAGE plpgsql AS $$

@@ -71,7 +71,7 @@ END $$;
 CREATE FUNCTION due._deliveries(name text, me bigint, claim bigint, alone boolean)
 RETURNS TABLE (id bigint, key text, attempt integer, run_at timestamptz, set_for timestamptz, born timestamptz,
                start_by timestamptz, traceparent text, cause jsonb, data jsonb, answer text, detail text)
-LANGUAGE plpgsql SET search_path = pg_catalog SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     h    due.handlers := due._handler(name);
     runs due._run[];
@@ -84,11 +84,9 @@ BEGIN
         RETURN;
     END IF;
 
-    PERFORM set_config('search_path', h._search_path, true);
-    runs := due._screen(h, due._data_statement(h),
-        ARRAY(SELECT due._new_run(t.tid, t.id, t.run_at, t.attempt, t.key, NULL)
-              FROM due._claimed t WHERE _daemon = me AND _claim = claim),
-        CASE WHEN alone THEN statement_timestamp() + h.timeout END);
+    runs := due._gather_data(h, ARRAY(SELECT due._new_run(t.tid, t.id, t.run_at, t.attempt, t.key, NULL)
+                                      FROM due._claimed t WHERE _daemon = me AND _claim = claim),
+                             CASE WHEN alone THEN statement_timestamp() + h.timeout END);
     RETURN QUERY
     SELECT t.id, t.key, t.attempt, t.run_at, t.set_for, t.born, least(t.expires_at, t.set_for + h.max_lateness),
            t.traceparent, t.cause, coalesce((run).data, 'null'), nullif((run).answer, 'done'), (run).detail

@@ -13,6 +13,8 @@ END $$;
 CREATE FUNCTION due._heartbeat(me bigint, lease interval, OUT live boolean, OUT others_gone boolean)
 LANGUAGE plpgsql AS $$
 BEGIN
+    -- A busy disk or a slow replica must not make a daemon look dead.
+    PERFORM set_config('synchronous_commit', 'off', true);
     UPDATE due._daemons SET seen_at = clock_timestamp() WHERE id = me AND state = 'live';
     live := FOUND;
     others_gone := EXISTS (SELECT FROM due._daemons

@@ -29,7 +29,7 @@ BEGIN
         SELECT r.id, r.key, r.run_at, r.answer,
                CASE WHEN r.answer IN ('dead', 'expired') THEN concat(r.detail, '; falls back to ' || h.fallback) ELSE r.detail END,
                r.data
-        FROM unnest(due._screen(h, due._data_statement(h), runs, NULL)) AS r;
+        FROM unnest(due._gather_data(h, runs, NULL)) AS r;
     END LOOP;
 END $$;
 
