@@ -26,7 +26,7 @@ BEGIN
     END IF;
 
     IF h._call IS NOT NULL AND (due._callee(h._call)).takes_data THEN
-        runs := due._screen(h, due._data_statement(h), runs, time_limit);
+        runs := due._gather_data(h, runs, time_limit);
     END IF;
     RETURN runs;
 END $$;
@@ -367,6 +367,14 @@ EXCEPTION WHEN OTHERS OR query_canceled THEN
     RETURN ARRAY[answer];
 END $$;
 
+-- The handler's own SQL is planned as usual, whatever settings the caller has for its own.
+CREATE FUNCTION due._gather_data(h due.handlers, runs due._run[], time_limit timestamptz) RETURNS due._run[]
+LANGUAGE plpgsql SET search_path = pg_catalog SET enable_seqscan = on SET enable_bitmapscan = on SET plan_cache_mode = auto AS $$
+BEGIN
+    PERFORM set_config('search_path', h._search_path, true);
+    RETURN due._screen(h, due._data_statement(h), runs, time_limit);
+END $$;
+
 -- The check of a cancel, which leaves the rows locked.
 CREATE FUNCTION due._lock_and_check(h due.handlers, runs due._run[]) RETURNS due._run[]
 LANGUAGE plpgsql AS $$
@@ -460,7 +468,7 @@ END $$;
 CREATE FUNCTION due._deliveries(name text, me bigint, claim bigint, alone boolean)
 RETURNS TABLE (id bigint, key text, attempt integer, run_at timestamptz, set_for timestamptz, born timestamptz,
                start_by timestamptz, traceparent text, cause jsonb, data jsonb, answer text, detail text)
-LANGUAGE plpgsql SET search_path = pg_catalog SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     h    due.handlers := due._handler(name);
     runs due._run[];
@@ -473,11 +481,9 @@ BEGIN
         RETURN;
     END IF;
 
-    PERFORM set_config('search_path', h._search_path, true);
-    runs := due._screen(h, due._data_statement(h),
-        ARRAY(SELECT due._new_run(t.tid, t.id, t.run_at, t.attempt, t.key, NULL)
-              FROM due._claimed t WHERE _daemon = me AND _claim = claim),
-        CASE WHEN alone THEN statement_timestamp() + h.timeout END);
+    runs := due._gather_data(h, ARRAY(SELECT due._new_run(t.tid, t.id, t.run_at, t.attempt, t.key, NULL)
+                                      FROM due._claimed t WHERE _daemon = me AND _claim = claim),
+                             CASE WHEN alone THEN statement_timestamp() + h.timeout END);
     RETURN QUERY
     SELECT t.id, t.key, t.attempt, t.run_at, t.set_for, t.born, least(t.expires_at, t.set_for + h.max_lateness),
            t.traceparent, t.cause, coalesce((run).data, 'null'), nullif((run).answer, 'done'), (run).detail
@@ -556,6 +562,8 @@ END $$;
 CREATE FUNCTION due._heartbeat(me bigint, lease interval, OUT live boolean, OUT others_gone boolean)
 LANGUAGE plpgsql AS $$
 BEGIN
+    -- A busy disk or a slow replica must not make a daemon look dead.
+    PERFORM set_config('synchronous_commit', 'off', true);
     UPDATE due._daemons SET seen_at = clock_timestamp() WHERE id = me AND state = 'live';
     live := FOUND;
     others_gone := EXISTS (SELECT FROM due._daemons
@@ -1398,7 +1406,7 @@ BEGIN
         SELECT r.id, r.key, r.run_at, r.answer,
                CASE WHEN r.answer IN ('dead', 'expired') THEN concat(r.detail, '; falls back to ' || h.fallback) ELSE r.detail END,
                r.data
-        FROM unnest(due._screen(h, due._data_statement(h), runs, NULL)) AS r;
+        FROM unnest(due._gather_data(h, runs, NULL)) AS r;
     END LOOP;
 END $$;
 
