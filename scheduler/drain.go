@@ -26,9 +26,10 @@ func (s *Scheduler) Drain(ctx context.Context) (left []Waiting, err error) {
 	untilDrained, drained := context.WithCancel(ctx)
 	defer drained()
 	session := newSession(s)
+	session.ticker.draining = true
 	err = session.run(untilDrained, func(ctx context.Context) time.Duration {
 		var done bool
-		if left, done = session.leftOver(ctx); done {
+		if left, done = session.leftOver(ctx); session.ticker.drained(ctx) && done {
 			drained()
 			return forever
 		}

@@ -59,9 +59,13 @@ func (r *roster) refresh(ctx context.Context) time.Duration {
 }
 
 func (r *roster) examine(ctx context.Context, names []string) (fingerprint string, problems map[string]string, err error) {
+	var wakeAt *time.Time
 	err = r.db.use(ctx, choreTimeout, func(ctx context.Context, conn *pgx.Conn) error {
-		return conn.QueryRow(ctx, `SELECT * FROM due._examine($1)`, names).Scan(&fingerprint, &problems)
+		return conn.QueryRow(ctx, `SELECT *, due._next_wake('-infinity') FROM due._examine($1)`, names).Scan(&fingerprint, &problems, &wakeAt)
 	})
+	if err == nil {
+		r.ticker.notice(wakeAt)
+	}
 	return fingerprint, problems, err
 }
 

@@ -22,6 +22,7 @@ type session struct {
 	lease        lease
 	roster       roster
 	poller       poller
+	ticker       ticker
 	workers      workerPool
 	connections  batchConnections
 
@@ -66,6 +67,7 @@ func newSession(scheduler *Scheduler) *session {
 	s.lease.session, s.roster.session, s.poller.session = s, s, s
 	s.lease.takeOver, s.roster.wake, s.poller.nudge = newSignal(), newSignal(), newSignal()
 	s.poller.lastSweep.Store(&sweep{})
+	s.ticker = ticker{session: s, wake: newSignal(), zones: map[string]*time.Location{}}
 	s.workers.free = s.config.Workers
 	s.connections = newBatchConnections(s.config.MaxConns)
 	return s
@@ -88,6 +90,7 @@ func (s *session) run(ctx context.Context, extra ...func(context.Context) time.D
 	s.claiming.loop(s.roster.wake, s.roster.refresh)
 	s.claiming.loop(nil, s.poller.lookForArrivals)
 	s.claiming.loop(s.poller.nudge, s.poller.sweep)
+	s.claiming.loop(s.ticker.wake, s.ticker.tick)
 	s.claiming.loop(nil, s.upkeep)
 	s.claiming.loop(nil, s.prune)
 	for _, step := range extra {

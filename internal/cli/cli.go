@@ -27,6 +27,7 @@ type commands struct {
 	Pause       pauseCommand       `cmd:"" help:"Make handlers' tasks wait."`
 	Resume      resumeCommand      `cmd:"" help:"Let paused handlers run again."`
 	Doctor      doctorCommand      `cmd:"" help:"Look for faults, and say how to mend them."`
+	Cron        cronCommand        `cmd:"" help:"Print the next ticks of a cron spec."`
 	Healthcheck healthcheckCommand `cmd:"" help:"Exit with 0 if the daemon at PGDUE_LISTEN is ready."`
 	Version     versionCommand     `cmd:"" help:"Print the version."`
 
