@@ -16,10 +16,19 @@ END $$;
 CREATE FUNCTION due._cancel(h due.handlers, runs due._run[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    changed bigint;
+    statement   text := due._cancel_statement(h);
+    with_timers text := due._with_timers(h, statement);
+    changed     bigint;
 BEGIN
-    EXECUTE due._cancel_statement(h) USING runs;
-    GET DIAGNOSTICS changed = ROW_COUNT;
+    IF with_timers IS NULL THEN
+        EXECUTE statement USING runs;
+        GET DIAGNOSTICS changed = ROW_COUNT;
+    ELSE
+        PERFORM set_config('due.cancelling', pg_trigger_depth()::text, true);
+        EXECUTE with_timers INTO changed USING runs;
+        PERFORM set_config('due.cancelling', '', true);
+    END IF;
+
     IF changed = cardinality(runs) THEN
         RETURN;
     ELSIF changed = 0 AND cardinality(runs) = 1 THEN

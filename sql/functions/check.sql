@@ -12,7 +12,7 @@ BEGIN
             'row-level security may hide rows of %s from %I; give that role BYPASSRLS', h.target, current_user);
     END IF;
 
-    RETURN format($sql$
+    RETURN due._with_deadline_test(h, format($sql$
         SELECT ARRAY(
             SELECT ROW((_run).tid, (_run).id, (_run).run_at, (_run).attempt, (_run).key,
                 CASE WHEN (_run).answer <> 'done' THEN (_run).answer
@@ -52,7 +52,7 @@ BEGIN
         due._one_line('condition is not true: ' || h.condition),
         CASE WHEN h.kind = 'cancel'
              THEN format($sql$'status was ' || quote_literal(_status) || %L$sql$, ', set to ' || quote_literal(h.set_status))
-             ELSE 'NULL' END);
+             ELSE 'NULL' END));
 END $$;
 
 CREATE FUNCTION due._data_statement(h due.handlers) RETURNS text

@@ -47,7 +47,8 @@ LANGUAGE plpgsql AS $$
 BEGIN
     WITH changed AS (
         SELECT h.name, said.problem FROM due.handlers h
-        JOIN (SELECT handler, CASE WHEN every(problem IS NOT NULL) THEN min(problem) END AS problem
+        JOIN (SELECT handler, CASE WHEN every(problem IS NOT NULL) THEN min(problem)
+                                   ELSE due._timer_problem(handler) END AS problem
               FROM due._runners WHERE daemon IN (SELECT id FROM due._daemons WHERE state = 'live')
               GROUP BY handler) AS said ON said.handler = h.name
         WHERE h.problem IS DISTINCT FROM said.problem

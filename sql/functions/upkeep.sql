@@ -5,6 +5,7 @@ CREATE FUNCTION due._upkeep() RETURNS void
 LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
 BEGIN
     PERFORM due._release_stranded();
+    PERFORM due._tend_timers();
     PERFORM due._show_problems();
 END $$;
 

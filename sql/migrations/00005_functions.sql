@@ -4,6 +4,119 @@
 -- +goose StatementBegin
 SET LOCAL check_function_bodies = off;
 
+-- functions/backfill.sql
+
+-- Arming the rows that a timer has not seen. No row is locked, so the application does not wait.
+
+-- SQL for the key and "since" of each row that has a deadline, no task, and was not handled.
+-- Tasks that the application made, or a timer that is gone, count too. OFFSET 0 keeps each
+-- test an index lookup, whatever the statistics say.
+CREATE FUNCTION due._unarmed_statement(t due.timers, h due.handlers) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    terms  record := due._timer_terms(t, h, '');
+    others integer[] := ARRAY(SELECT _id FROM due.timers WHERE _id <> t._id);
+BEGIN
+    RETURN format($sql$
+        SELECT * FROM (
+            SELECT _key, _moment, due._deadline(_moment, ($1).delay, ($1).timezone) AS _deadline
+            FROM (SELECT %1$s COLLATE "C" AS _key, %2$s AS _moment FROM %3$s OFFSET 0) AS _rows
+            WHERE _moment IS NOT NULL AND octet_length(_key) <= 512 OFFSET 0) AS _row
+        WHERE NOT EXISTS (
+                SELECT FROM due.tasks WHERE key = _key AND CASE
+                    WHEN _timer = ($1)._id THEN ($1).since_column IS NULL OR _since = _moment
+                    ELSE handler = ($1).handler AND (_timer = ANY (%4$L::integer[])) IS NOT TRUE END
+                OFFSET 0)
+          AND NOT EXISTS (
+                SELECT FROM due.history WHERE key = _key AND CASE
+                    WHEN outcome = 'withdrawn' OR outcome = 'skipped' AND detail ~ '^(status is|no row of|the row no longer)' THEN false
+                    WHEN _timer = ($1)._id THEN ($1).since_column IS NULL OR _since = _moment
+                    ELSE handler = ($1).handler AND (_timer = ANY (%4$L::integer[])) IS NOT TRUE
+                         AND (($1).since_column IS NULL OR finished_at >= _deadline) END
+                OFFSET 0)
+        $sql$, terms.key, terms.since, h._target, others);
+END $$;
+
+-- Withdraws a timer's tasks whose rows no longer have their deadline, and returns their keys.
+CREATE FUNCTION due._withdraw_stale(t due.timers, h due.handlers) RETURNS text[]
+LANGUAGE plpgsql SET enable_hashjoin = off SET enable_mergejoin = off SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    keys text[];
+BEGIN
+    PERFORM set_config('due.withdrawal', 'the row no longer has this deadline', true);
+    -- A task that the application has moved meanwhile no longer matches, and stays.
+    EXECUTE format($sql$
+        WITH stale AS MATERIALIZED (
+            SELECT id, key, _since FROM due.tasks AS _task WHERE CASE WHEN _timer = $1 THEN NOT %s END
+        ), gone AS (
+            DELETE FROM due.tasks task USING stale
+            WHERE task.id = stale.id AND ROW(task.key, task._since) IS NOT DISTINCT FROM ROW(stale.key, stale._since)
+            RETURNING task.key)
+        SELECT ARRAY(SELECT key FROM gone)
+        $sql$, due._deadline_test(t, h)) INTO keys USING t._id;
+    PERFORM set_config('due.withdrawal', '', true);
+    RETURN keys;
+END $$;
+
+-- Counts, and with "apply" arms, the unarmed rows: those with the given keys, or all.
+CREATE FUNCTION due._arm_unarmed(t due.timers, h due.handlers, keys text[], apply boolean, OUT armed bigint, OUT overdue bigint)
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+BEGIN
+    EXECUTE format($sql$
+        WITH unarmed AS (%s AND ($2 IS NULL OR _key = ANY ($2))
+        ), armed AS (
+            INSERT INTO due.tasks (handler, key, run_at, _origin, _timer, _since)
+            SELECT ($1).handler, _key, _deadline, 'backfill', ($1)._id, _moment FROM unarmed WHERE $3)
+        SELECT count(*), count(*) FILTER (WHERE _deadline <= now()) FROM unarmed
+        $sql$, due._unarmed_statement(t, h))
+    INTO armed, overdue USING t, keys, apply;
+END $$;
+
+-- After a change of since_column or timezone: the rows that had a task get one for their new deadline.
+CREATE FUNCTION due._realign(t due.timers, h due.handlers) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off AS $$
+DECLARE
+    keys text[] := due._withdraw_stale(t, h);
+BEGIN
+    PERFORM due._arm_unarmed(t, h, keys, true) WHERE keys <> '{}';
+END $$;
+
+CREATE FUNCTION due.backfill(handler text, apply boolean DEFAULT false, OUT would_arm bigint, OUT already_due bigint)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off AS $$
+DECLARE
+    h       due.handlers := due._handler(handler);
+    t       due.timers;
+    counted record;
+BEGIN
+    IF apply THEN
+        PERFORM due._lock_timers();
+    END IF;
+    PERFORM due._refuse_unfit_timer(timer, h) FROM due.timers timer WHERE timer.handler = h.name;
+    IF NOT FOUND THEN
+        PERFORM due._refuse('handler', h.name, 'it has no timer to backfill; add one to due.timers');
+    ELSIF apply AND due._trigger_state(h._target) <> 'current' THEN
+        PERFORM due._note_gap(h._target, NULL);
+        PERFORM due._install_timers(h._target);
+    END IF;
+
+    would_arm := 0;
+    already_due := 0;
+    FOR t IN SELECT * FROM due.timers timer WHERE timer.handler = h.name LOOP
+        DELETE FROM due._misses WHERE timer = t._id AND apply;
+        counted := due._arm_unarmed(t, h, NULL, apply);
+        would_arm := would_arm + counted.armed;
+        already_due := already_due + counted.overdue;
+    END LOOP;
+
+    -- Last, since from here on a write to one of these few rows waits for the commit.
+    IF apply THEN
+        PERFORM due._withdraw_stale(timer, h) FROM due.timers timer WHERE timer.handler = h.name;
+        PERFORM due._examine_timers(h._target, false);
+    END IF;
+END $$;
+
+COMMENT ON FUNCTION due.backfill IS 'Counts the rows that a handler''s timers have no task for, and with apply => true arms them.';
+
 -- functions/batch.sql
 
 -- Work inside the database. A batch is one transaction, so there is nothing to recover.
@@ -243,10 +356,19 @@ END $$;
 CREATE FUNCTION due._cancel(h due.handlers, runs due._run[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    changed bigint;
+    statement   text := due._cancel_statement(h);
+    with_timers text := due._with_timers(h, statement);
+    changed     bigint;
 BEGIN
-    EXECUTE due._cancel_statement(h) USING runs;
-    GET DIAGNOSTICS changed = ROW_COUNT;
+    IF with_timers IS NULL THEN
+        EXECUTE statement USING runs;
+        GET DIAGNOSTICS changed = ROW_COUNT;
+    ELSE
+        PERFORM set_config('due.cancelling', pg_trigger_depth()::text, true);
+        EXECUTE with_timers INTO changed USING runs;
+        PERFORM set_config('due.cancelling', '', true);
+    END IF;
+
     IF changed = cardinality(runs) THEN
         RETURN;
     ELSIF changed = 0 AND cardinality(runs) = 1 THEN
@@ -276,7 +398,7 @@ BEGIN
             'row-level security may hide rows of %s from %I; give that role BYPASSRLS', h.target, current_user);
     END IF;
 
-    RETURN format($sql$
+    RETURN due._with_deadline_test(h, format($sql$
         SELECT ARRAY(
             SELECT ROW((_run).tid, (_run).id, (_run).run_at, (_run).attempt, (_run).key,
                 CASE WHEN (_run).answer <> 'done' THEN (_run).answer
@@ -316,7 +438,7 @@ BEGIN
         due._one_line('condition is not true: ' || h.condition),
         CASE WHEN h.kind = 'cancel'
              THEN format($sql$'status was ' || quote_literal(_status) || %L$sql$, ', set to ' || quote_literal(h.set_status))
-             ELSE 'NULL' END);
+             ELSE 'NULL' END));
 END $$;
 
 CREATE FUNCTION due._data_statement(h due.handlers) RETURNS text
@@ -596,7 +718,8 @@ LANGUAGE plpgsql AS $$
 BEGIN
     WITH changed AS (
         SELECT h.name, said.problem FROM due.handlers h
-        JOIN (SELECT handler, CASE WHEN every(problem IS NOT NULL) THEN min(problem) END AS problem
+        JOIN (SELECT handler, CASE WHEN every(problem IS NOT NULL) THEN min(problem)
+                                   ELSE due._timer_problem(handler) END AS problem
               FROM due._runners WHERE daemon IN (SELECT id FROM due._daemons WHERE state = 'live')
               GROUP BY handler) AS said ON said.handler = h.name
         WHERE h.problem IS DISTINCT FROM said.problem
@@ -2298,6 +2421,944 @@ END $$;
 CREATE TRIGGER withdraw_all BEFORE TRUNCATE ON due.tasks
     FOR EACH STATEMENT EXECUTE FUNCTION due._withdraw_all();
 
+-- functions/timer_cancel.sql
+
+-- The trigger costs more per row than a cancel does, so a cancel tells the timers of its rows as a set.
+
+-- Wraps a cancel's UPDATE in a statement that also follows it, and gives the number of rows.
+-- Null leaves the work, if there is any, to the trigger.
+CREATE FUNCTION due._with_timers(h due.handlers, statement text) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    timer    record;
+    terms    record;
+    returned text[];
+    followed text[];
+BEGIN
+    FOR timer IN SELECT * FROM due._timers_on(h._target) LOOP
+        IF (due._timer_flaw(timer.t, timer.h)).flaw IS NOT NULL THEN
+            RETURN NULL;
+        END IF;
+        terms := due._timer_terms(timer.t, timer.h, '');
+        -- A subquery still sees the row as it was.
+        returned := returned || format(
+            '%2$s AS _key%1$s, %3$s AS _since%1$s, CASE WHEN %3$s IS NOT NULL THEN '
+            '(SELECT %3$s FROM %4$s AS _before WHERE _before.%5$I = %4$s.%5$I LIMIT 1) END AS _was%1$s',
+            (timer.t)._id, terms.key, terms.since, h._target, terms.key_column);
+        followed := followed || format(
+            'due._follow_cancel(%1$s, %2$L, array_agg(_key%1$s) FILTER (WHERE _was%1$s IS NULL), '
+            'array_agg(ROW(%3$s, _key%1$s, _was%1$s, _key%1$s, _since%1$s, NULL)::due._write) '
+            'FILTER (WHERE _since%1$s IS NOT NULL AND _since%1$s IS DISTINCT FROM _was%1$s))',
+            (timer.t)._id, format('status is %L', h.set_status), due._write_head(timer.t, h._target));
+    END LOOP;
+
+    IF returned IS NULL OR NOT due._writes_only_its_rows(h) THEN
+        RETURN NULL;
+    END IF;
+    -- This follows the rows before the application's AFTER triggers can write them again.
+    RETURN format('WITH _cancelled AS (%s RETURNING %s) SELECT count(*), %s FROM _cancelled',
+                  statement, array_to_string(returned, ', '), array_to_string(followed, ', '));
+END $$;
+
+-- What the application's triggers write is told apart by its depth. What a rule or a function in also_set
+-- writes is not, and a parent or a partition may have timers of its own.
+CREATE FUNCTION due._writes_only_its_rows(h due.handlers) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN NOT (SELECT relhasrules OR relispartition FROM pg_catalog.pg_class WHERE oid = to_regclass(h._target))
+       AND NOT EXISTS (SELECT FROM due.timers JOIN due.handlers ON name = handler
+                       WHERE _target <> h._target AND pg_partition_root(to_regclass(_target)) = to_regclass(h._target))
+       AND NOT EXISTS (SELECT FROM regexp_matches(h.also_set, '([\w$]+)"?\s*\(', 'g') AS called, LATERAL (
+                           SELECT FROM pg_catalog.pg_proc
+                           WHERE proname IN (called[1]::name, lower(called[1])::name) AND provolatile = 'v'
+                             AND pronamespace <> 'pg_catalog'::regnamespace LIMIT 1) AS volatile);
+END $$;
+
+CREATE FUNCTION due._follow_cancel(timer integer, reason text, unarmed text[], writes due._write[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF unarmed IS NOT NULL THEN
+        PERFORM due._disarm(ARRAY[timer], unarmed, reason);
+    END IF;
+    IF writes IS NOT NULL THEN
+        PERFORM due._follow_writes(writes, true);
+    END IF;
+END $$;
+
+-- functions/timer_check.sql
+
+-- The timers' part of the status check: a row is never acted on for a deadline that it no longer has.
+
+-- A status check with that test after it. The function's snapshot is younger than the check's locks.
+CREATE FUNCTION due._with_deadline_test(h due.handlers, statement text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN CASE WHEN EXISTS (SELECT FROM due.timers WHERE handler = h.name)
+                THEN format('SELECT due._skip_stale(%L, (%s))', h.name, statement) ELSE statement END;
+END $$;
+
+-- SQL for the test that the row of the task "_task" still has that task's deadline.
+CREATE FUNCTION due._deadline_test(t due.timers, h due.handlers) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    terms record := due._timer_terms(t, h, '_row.');
+BEGIN
+    RETURN format('EXISTS (SELECT FROM %s AS _row WHERE _row.%I = _task.key::%s AND %s %s OFFSET 0)',
+                  h._target, terms.key_column, (due._target_key(h)).type, terms.since,
+                  CASE WHEN t.since_column IS NULL THEN 'IS NOT NULL' ELSE '= _task._since' END);
+END $$;
+
+-- A backfill locks no row, so the trigger may have armed the same one at the same time. Its task counts.
+CREATE FUNCTION due._is_superseded(task due.tasks) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM (SELECT _timer, _since, _origin FROM due.tasks WHERE key = task.key
+                     UNION ALL
+                     SELECT _timer, _since, _origin FROM due.history
+                     WHERE key = task.key AND outcome NOT IN ('withdrawn', 'skipped') AND finished_at - task.created_at > '0') AS other
+        WHERE _timer = task._timer AND _origin = 'timer'
+          AND (_since = task._since OR (SELECT since_column IS NULL FROM due.timers WHERE _id = task._timer)));
+END $$;
+
+CREATE FUNCTION due._skip_stale(name text, runs due._run[]) RETURNS due._run[]
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    h       due.handlers := due._handler(name);
+    tids    tid[] := ARRAY(SELECT (run).tid FROM (SELECT unnest(runs) AS run) AS listed WHERE (run).answer = 'done');
+    recalls boolean := EXISTS (SELECT FROM due._recalls);
+    t       due.timers;
+    moved   bigint[];
+    stale   bigint[];
+    unknown bigint[] := '{}';
+BEGIN
+    stale := ARRAY(SELECT id FROM due.tasks task WHERE ctid = ANY (tids)
+                   AND (_origin = 'backfill' AND due._is_superseded(task) OR recalls AND due._is_recalled(_timer, key, id)));
+
+    FOR t IN SELECT * FROM due.timers WHERE handler = h.name AND since_column IS NOT NULL LOOP
+        IF (due._timer_flaw(t, h)).flaw IS NULL THEN
+            EXECUTE format('SELECT ARRAY(SELECT id FROM due.tasks AS _task WHERE ctid = ANY ($1) AND _timer = $2 AND NOT %s)',
+                           due._deadline_test(t, h)) INTO moved USING tids, t._id;
+            stale := stale || moved;
+        ELSIF EXISTS (SELECT FROM due._misses WHERE timer = t._id) THEN
+            -- The column cannot be read, and a write may have changed it.
+            unknown := unknown || ARRAY(SELECT id FROM due.tasks WHERE ctid = ANY (tids) AND _timer = t._id);
+        END IF;
+    END LOOP;
+
+    IF stale = '{}' AND unknown = '{}' THEN
+        RETURN runs;
+    END IF;
+    RETURN ARRAY(
+        SELECT CASE WHEN (run).id IN (SELECT unnest(stale))
+                    THEN ROW((run).tid, (run).id, (run).run_at, (run).attempt, (run).key,
+                             'skipped', 'the row no longer has this deadline', NULL, NULL)::due._run
+                    WHEN (run).id IN (SELECT unnest(unknown))
+                    THEN ROW((run).tid, (run).id, (run).run_at, (run).attempt, (run).key,
+                             'later', 'its timer cannot read the row''s deadline', NULL, NULL)::due._run
+                    ELSE run END
+        FROM (SELECT unnest(runs) AS run) AS listed);
+END $$;
+
+-- functions/timer_problems.sql
+
+-- Noticing that the application's migrations have broken a timer, and mending what can be mended.
+
+-- Rewrites an outdated function, or attaches triggers to a table that was made anew.
+-- Returns what stood in the way, or null.
+CREATE FUNCTION due._mend_triggers(target text, state text) RETURNS text
+LANGUAGE plpgsql SET lock_timeout = '20ms' AS $$
+DECLARE
+    has_rows boolean;
+BEGIN
+    IF state = 'outdated' THEN
+        PERFORM due._write_trigger_functions(target, current_user);
+    ELSE
+        PERFORM due._attach_triggers(target);
+        EXECUTE format('SELECT EXISTS (SELECT FROM %s)', to_regclass(target)) INTO has_rows;
+        PERFORM due._miss((t)._id, 'its trigger was missing') FROM due._timers_on(target) WHERE has_rows;
+        -- The keys of the old table's rows may come again in this one.
+        PERFORM due._recall(ARRAY(SELECT (t)._id FROM due._timers_on(target)), NULL, 'the table was replaced') WHERE NOT has_rows;
+    END IF;
+    RETURN NULL;
+EXCEPTION WHEN OTHERS THEN
+    RETURN format('its trigger on %s is %s: %s', target, state, SQLERRM);
+END $$;
+
+-- Sets the problem of each timer on a table.
+CREATE FUNCTION due._examine_timers(target text, mend boolean) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    state   text := due._trigger_state(target);
+    trouble text;
+    timer   record;
+    said    text;
+BEGIN
+    IF state = 'disabled' THEN
+        trouble := format('its trigger is disabled; run ALTER TABLE %s ENABLE TRIGGER USER', target);
+        PERFORM due._miss((t)._id, 'its trigger was disabled') FROM due._timers_on(target);
+    -- A broken timer keeps its old code, which works again the moment that the column is back.
+    ELSIF state <> 'current' AND mend
+          AND NOT EXISTS (SELECT FROM due._timers_on(target) WHERE (due._timer_flaw(t, h)).flaw IS NOT NULL) THEN
+        trouble := due._mend_triggers(target, state);
+    ELSIF state = 'missing' THEN
+        trouble := format('%s has lost its trigger', target);
+    END IF;
+
+    FOR timer IN SELECT t, unfit.* FROM due._timers_on(target), due._timer_flaw(t, h) AS unfit LOOP
+        -- The trigger compares text, and so does not notice a status that no longer fits its column.
+        IF timer.state LIKE '22%' THEN
+            PERFORM due._miss((timer.t)._id, timer.flaw);
+        END IF;
+        said := nullif(concat_ws('; ', coalesce(timer.flaw, trouble), (
+            SELECT format('rows written meanwhile were missed (%s); run SELECT * FROM due.backfill(%L, apply => true)', reason, (timer.t).handler)
+            FROM due._misses m WHERE m.timer = (timer.t)._id ORDER BY id LIMIT 1)), '');
+        IF said IS DISTINCT FROM (timer.t).problem THEN
+            UPDATE due.timers SET problem = said WHERE _id = (timer.t)._id;
+            UPDATE due.handlers SET problem = due._timer_problem(name)
+            WHERE name = (timer.t).handler AND coalesce(starts_with(problem, 'timer at '), true);
+        END IF;
+    END LOOP;
+END $$;
+
+-- What a handler's own problem says of its timers. It does not stop the handler's tasks.
+CREATE FUNCTION due._timer_problem(name text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT due._timer_label(t) || ': ' || problem FROM due.timers t
+            WHERE handler = name COLLATE "C" AND problem IS NOT NULL ORDER BY delay LIMIT 1);
+END $$;
+
+CREATE FUNCTION due._tend_timers() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT FROM due._recalls) THEN
+        PERFORM due._withdraw_recalled();
+    END IF;
+    IF EXISTS (SELECT FROM due.timers) AND pg_try_advisory_xact_lock(due._lock_id('timers', '')) THEN
+        PERFORM due._examine_timers(_target, true)
+        FROM (SELECT DISTINCT _target FROM due.timers JOIN due.handlers ON name = handler) AS targets;
+    END IF;
+EXCEPTION WHEN lock_not_available THEN
+    RETURN; -- The next round comes in a second.
+END $$;
+
+-- functions/timer_tasks.sql
+
+-- Arming, moving and withdrawing tasks as rows are written. All this runs in the application's
+-- transaction, and must not fail it.
+
+CREATE FUNCTION due._miss(timer_id integer, why text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO due._misses (timer, reason) SELECT timer_id, due._one_line(why)
+    WHERE NOT EXISTS (SELECT FROM due._misses WHERE timer = timer_id);
+END $$;
+
+-- True if touching a task that someone else has touched can raise. Only then is a subtransaction worth its price.
+CREATE FUNCTION due._may_collide() RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT current_setting('transaction_isolation') <> 'read committed' OR current_setting('lock_timeout') <> '0'
+$$;
+
+-- Disowns tasks without touching them. The status check skips them, and upkeep withdraws them.
+CREATE FUNCTION due._recall(timers integer[], keys text[], why text) RETURNS void
+LANGUAGE sql AS $$
+    INSERT INTO due._recalls (below, timer, key, reason)
+    SELECT nextval('due.tasks_id_seq'), timer, key, why FROM unnest(timers) AS timer, unnest(coalesce(keys, '{NULL}')) AS key
+$$;
+
+CREATE FUNCTION due._is_recalled(timer_id integer, task_key text, task bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM due._recalls
+                   WHERE (key = task_key COLLATE "C" OR key IS NULL) AND timer = timer_id AND below - task > 0);
+END $$;
+
+-- Null keys are all keys. Tasks are found by key alone, since a fallback may have taken one over.
+CREATE FUNCTION due._delete_timer_tasks(timers integer[], keys text[], why text) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    why := set_config('due.withdrawal', why, true);
+    IF keys IS NULL THEN
+        DELETE FROM due.tasks WHERE _timer = ANY (timers);
+    ELSE
+        DELETE FROM due.tasks WHERE key = ANY (keys COLLATE "C") AND _timer = ANY (timers);
+    END IF;
+    why := set_config('due.withdrawal', '', true);
+    RETURN FOUND;
+END $$;
+
+CREATE FUNCTION due._disarm(timers integer[], keys text[], why text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT due._may_collide() THEN
+        RETURN due._delete_timer_tasks(timers, keys, why);
+    ELSIF keys IS NULL THEN
+        -- TRUNCATE also takes the rows that its snapshot cannot see.
+        PERFORM due._recall(timers, keys, why);
+    END IF;
+    BEGIN
+        RETURN due._delete_timer_tasks(timers, keys, why);
+    EXCEPTION WHEN serialization_failure OR lock_not_available OR deadlock_detected THEN
+        PERFORM due._recall(timers, keys, why);
+        RETURN true;
+    END;
+END $$;
+
+-- The task that stands for the row as it was. Where rows swap keys, one that has just moved comes last.
+CREATE FUNCTION due._task_before(w due._write) RETURNS due.tasks
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN (SELECT t FROM due.tasks t
+            WHERE key = CASE WHEN w.old_since IS NULL THEN w.key ELSE w.old_key END AND _timer = w.timer
+              AND (NOT w.by_column OR _since = coalesce(w.old_since, _since)) AND NOT due._is_recalled(_timer, key, id)
+            ORDER BY _renewed_at NULLS FIRST LIMIT 1);
+END $$;
+
+-- A new deadline starts afresh. A new key alone changes nothing else.
+CREATE FUNCTION due._update_timer_task(task bigint, w due._write) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    IF w.since = w.old_since THEN
+        UPDATE due.tasks SET key = w.key WHERE id = task;
+    ELSE
+        UPDATE due.tasks SET key = w.key, handler = w.handler, run_at = due._deadline(w.since, w.delay, w.timezone), _since = w.since,
+                             attempt = 0, last_error = NULL, _errors = NULL, _origin = 'timer', _renewed_at = clock_timestamp(),
+                             _set_for = NULL, _daemon = NULL, _claim = NULL
+        WHERE id = task;
+    END IF;
+    RETURN FOUND;
+END $$;
+
+-- Moves the row's task, if it has one. Returns the "since" of a task that is still to be added, or null.
+CREATE FUNCTION due._move(w due._write) RETURNS timestamptz
+LANGUAGE plpgsql AS $$
+DECLARE
+    task  due.tasks := due._task_before(w);
+    moved boolean := false;
+BEGIN
+    IF task.id IS NOT NULL AND NOT due._may_collide() THEN
+        moved := due._update_timer_task(task.id, w);
+    ELSIF task.id IS NOT NULL THEN
+        BEGIN
+            moved := due._update_timer_task(task.id, w);
+        EXCEPTION WHEN serialization_failure OR lock_not_available OR deadlock_detected THEN
+            PERFORM due._recall(ARRAY[w.timer], ARRAY[task.key], 'another task has taken its place');
+            RETURN CASE WHEN w.since = w.old_since THEN task._since ELSE w.since END;
+        END;
+    END IF;
+    RETURN CASE WHEN NOT moved THEN nullif(w.since, w.old_since) END;
+END $$;
+
+-- Brings tasks in line with writes. "fresh" says that a row that had no deadline can have no task left over.
+CREATE FUNCTION due._follow_writes(writes due._write[], fresh boolean) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    w       due._write;
+    arming  due._write[];
+    leaving integer[];
+    left_as due._write;
+    unused  boolean; -- an assignment costs a fraction of PERFORM
+BEGIN
+    FOREACH w IN ARRAY writes LOOP
+        IF w.since IS NOT NULL AND octet_length(w.key) <= 512 THEN
+            IF w.old_since IS NOT NULL OR NOT fresh THEN
+                CONTINUE WHEN w.since = w.old_since AND w.key = w.old_key;
+                w.since := due._move(w);
+                CONTINUE WHEN w.since IS NULL;
+            END IF;
+            arming := array_append(arming, w);
+            CONTINUE;
+        ELSIF w.since IS NOT NULL THEN
+            w.reason := 'a key is longer than 512 bytes';
+            PERFORM due._miss(w.timer, w.reason);
+        END IF;
+
+        CONTINUE WHEN w.old_since IS NULL OR octet_length(w.old_key) > 512;
+        -- A row's timers nearly always leave together, and share one statement.
+        IF w.old_key <> left_as.old_key OR w.reason <> left_as.reason THEN
+            unused := due._disarm(leaving, ARRAY[left_as.old_key], left_as.reason);
+            leaving := NULL;
+        END IF;
+        leaving := array_append(leaving, w.timer);
+        left_as := w;
+    END LOOP;
+
+    IF leaving IS NOT NULL THEN
+        unused := due._disarm(leaving, ARRAY[left_as.old_key], left_as.reason);
+    END IF;
+    IF arming IS NOT NULL THEN
+        unused := due._arm(arming);
+    END IF;
+    RETURN true;
+END $$;
+
+CREATE FUNCTION due._arm(writes due._write[]) RETURNS boolean
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    INSERT INTO due.tasks (handler, key, run_at, _origin, _timer, _since)
+    SELECT (w).handler, (w).key, due._deadline((w).since, (w).delay, (w).timezone), 'timer', (w).timer, (w).since
+    FROM (SELECT unnest(writes) AS w) AS listed;
+    RETURN FOUND;
+END $$;
+
+-- A row that moves to another partition fires DELETE and then INSERT. This holds the first back,
+-- in a setting, and joins it to the second, so that the row keeps its deadline.
+CREATE FUNCTION due._join_moves(writes due._write[], operation text) RETURNS due._write[]
+LANGUAGE plpgsql SET datestyle = iso AS $$
+DECLARE
+    w      due._write;
+    held   text[];
+    joined due._write[] := '{}';
+BEGIN
+    FOREACH w IN ARRAY writes LOOP
+        held := nullif(current_setting('due.moving_' || w.timer, true), '');
+        IF operation = 'DELETE' AND w.old_since IS NOT NULL AND current_setting('due.key_remains', true) = 'true' THEN
+            PERFORM set_config('due.moving_' || w.timer, ARRAY[w.old_key, w.old_since::text]::text, true);
+            CONTINUE;
+        ELSIF operation = 'INSERT' AND held IS NOT NULL THEN
+            PERFORM set_config('due.moving_' || w.timer, '', true);
+            IF held[1] = w.key THEN
+                w.old_key := w.key;
+                w.old_since := held[2];
+            END IF;
+        END IF;
+        joined := joined || w;
+    END LOOP;
+    RETURN joined;
+END $$;
+
+-- Withdraws the tasks that were recalled. A recall stays until none of its tasks is left.
+CREATE FUNCTION due._withdraw_recalled() RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    recall due._recalls;
+    ids    bigint[];
+    gone   bigint;
+BEGIN
+    FOR recall IN SELECT * FROM due._recalls ORDER BY below LIMIT 2000 FOR UPDATE SKIP LOCKED LOOP
+        IF recall.key IS NULL THEN
+            ids := ARRAY(SELECT id FROM due.tasks WHERE _timer = recall.timer AND id < recall.below LIMIT 5000);
+        ELSE
+            ids := ARRAY(SELECT id FROM due.tasks WHERE key = recall.key AND _timer = recall.timer AND recall.below - id > 0);
+        END IF;
+        PERFORM set_config('due.withdrawal', recall.reason, true);
+        DELETE FROM due.tasks WHERE id = ANY (ARRAY(SELECT id FROM due.tasks WHERE id = ANY (ids) FOR UPDATE SKIP LOCKED));
+        GET DIAGNOSTICS gone = ROW_COUNT;
+        DELETE FROM due._recalls WHERE below = recall.below AND gone = cardinality(ids) AND gone < 5000;
+    END LOOP;
+    PERFORM set_config('due.withdrawal', '', true);
+END $$;
+
+-- functions/timer_terms.sql
+
+-- How a timer reads a row: its key, and the moment that its deadline counts from.
+
+-- A column's value as a moment. One too late to add a delay to is no deadline, like infinity.
+CREATE FUNCTION due._moment(value timestamptz, zone text) RETURNS timestamptz
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN value < '200000-01-01 00:00+00' THEN greatest(value, '0001-01-02 00:00+00') END
+$$;
+
+CREATE FUNCTION due._moment(value timestamp, zone text) RETURNS timestamptz
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN value < '200000-01-01' THEN greatest(value, '0001-01-02') AT TIME ZONE zone END
+$$;
+
+CREATE FUNCTION due._moment(value date, zone text) RETURNS timestamptz
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN value < '200000-01-01' THEN due._moment(value::timestamp, zone) END
+$$;
+
+-- Days and months count on the timer's calendar, never on that of the session that wrote the row.
+CREATE FUNCTION due._deadline(since timestamptz, delay interval, zone text) RETURNS timestamptz
+LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    days interval := date_trunc('day', delay);
+BEGIN
+    RETURN greatest('0001-01-02 00:00+00', delay - days + CASE WHEN days = '0' THEN since ELSE
+        (since AT TIME ZONE coalesce(zone, 'UTC') + days) AT TIME ZONE coalesce(zone, 'UTC') END);
+END $$;
+
+-- Always in quotes: quote_ident does not know PL/pgSQL's own keywords, such as loop.
+CREATE FUNCTION due._field(prefix text, name text) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT prefix || '"' || replace(name, '"', '""') || '"'
+$$;
+
+-- SQL for a value as text, the same for equal values. The trigger runs with the rights of the schema's
+-- owner, and a cast or an operator could be the table owner's code. concat runs only the output function.
+CREATE FUNCTION due._as_text(value text, type text) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT format(CASE WHEN type = 'bpchar' THEN 'pg_catalog.rtrim(pg_catalog.concat(%s))'
+                       WHEN type = 'numeric' THEN $sql$pg_catalog.regexp_replace(pg_catalog.concat(%s), '[.]0+$', '')$sql$
+                       ELSE 'pg_catalog.concat(%s)' END, value)
+$$;
+
+-- Refuses a type whose text depends on the session's settings, or whose input may run anyone's code.
+CREATE FUNCTION due._plain_type(h due.handlers, column_name text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    type text := due._column_type(h, column_name);
+BEGIN
+    IF (SELECT typcategory NOT IN ('B', 'E', 'N', 'S') AND typname <> 'uuid' FROM pg_catalog.pg_type WHERE oid = type::regtype) THEN
+        RAISE datatype_mismatch USING MESSAGE = format(
+            'column "%s" is of type %s; a timer needs a key and a status that are text, enum, number, uuid or boolean', column_name, type);
+    END IF;
+    RETURN type;
+END $$;
+
+-- SQL for the test that a row is in one of the handler's statuses, by their text.
+CREATE FUNCTION due._listed_test(h due.handlers, status text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    type   text := due._plain_type(h, h.status_column);
+    folded text := CASE WHEN type ~ '\mcitext$' THEN 'pg_catalog.lower(%s)' ELSE '%s' END;
+    listed text[];
+BEGIN
+    EXECUTE format('SELECT ARRAY(SELECT %s FROM unnest(%L::%s[]) AS status)',
+                   format(folded, due._as_text('status', type)), h.when_status, type) INTO listed;
+    RETURN format('%s IS NOT NULL AND %s = ANY (%L::text[])', status, format(folded, due._as_text(status, type)), listed);
+END $$;
+
+-- SQL over the columns of a row whose name, with its dot, is "prefix". Raises if the timer does
+-- not fit its table. "fits" must hold before "since" is evaluated with the owner's rights.
+CREATE FUNCTION due._timer_terms(t due.timers, h due.handlers, prefix text,
+                                 OUT key_column text, OUT key text, OUT since text, OUT reason text, OUT fits text, OUT columns text[])
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    status text := due._field(prefix, h.status_column);
+    moment text := due._field(prefix, t.since_column);
+    listed text := 'true';
+    type   text;
+BEGIN
+    key_column := (due._target_key(h)).name;
+    key := due._as_text(due._field(prefix, key_column), due._plain_type(h, key_column));
+    columns := array_remove(ARRAY[key_column, t.since_column], NULL);
+    IF h.when_status IS NOT NULL THEN
+        listed := due._listed_test(h, status);
+        columns := columns || h.status_column;
+    END IF;
+
+    since := 'pg_catalog.now()';
+    fits := 'true';
+    IF t.since_column IS NOT NULL THEN
+        type := due._column_type(h, t.since_column);
+        IF type::regtype <> ALL ('{timestamptz,timestamp,date}'::regtype[]) THEN
+            RAISE datatype_mismatch USING MESSAGE =
+                format('since_column "%s" is of type %s; give a column of type timestamptz, timestamp or date', t.since_column, type);
+        ELSIF type::regtype <> 'timestamptz'::regtype AND t.timezone IS NULL THEN
+            RAISE datatype_mismatch USING MESSAGE =
+                format('since_column "%s" is of type %s; set timezone to the zone that it is written in, such as UTC', t.since_column, type);
+        END IF;
+        since := format('due._moment(%s, %L::text)', moment, t.timezone);
+        -- coalesce takes a domain down to its base type.
+        fits := format('pg_typeof(coalesce(%s, NULL)) = ANY (%L::regtype[])', moment,
+                       CASE WHEN t.timezone IS NULL THEN '{timestamptz}' ELSE '{timestamptz,timestamp,date}' END);
+    END IF;
+
+    since := format('CASE WHEN %s IS NOT NULL AND %s THEN %s END', due._field(prefix, key_column), listed, since);
+    reason := format('CASE WHEN %s IS NULL THEN %L WHEN %s THEN %L ELSE %s END',
+                     due._field(prefix, key_column), key_column || ' is null', listed, t.since_column || ' holds no deadline',
+                     CASE WHEN h.when_status IS NULL THEN 'NULL' ELSE format(
+                         $sql$'status is ' || CASE WHEN %1$s IS NULL THEN 'null' ELSE quote_literal(concat(%1$s)) END$sql$, status) END);
+END $$;
+
+-- SQL for the first fields of a due._write.
+CREATE FUNCTION due._write_head(t due.timers, target text) RETURNS text
+LANGUAGE sql STABLE SET intervalstyle = iso_8601 AS $$
+    SELECT format('%L::regclass, %s, %L, %L, %L, %L', target, t._id, t.handler, t.delay, t.timezone, t.since_column IS NOT NULL)
+$$;
+
+-- Why this timer cannot follow its table, and the SQLSTATE of that; nulls if it can.
+CREATE FUNCTION due._timer_flaw(t due.timers, h due.handlers, OUT flaw text, OUT state text)
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF h._target IS NULL THEN
+        flaw := format('kind %s has no target for a timer to follow; use kind remind or cancel', h.kind);
+    ELSIF EXISTS (SELECT FROM pg_catalog.pg_inherits JOIN pg_catalog.pg_class ON oid = inhparent
+                  WHERE inhparent = to_regclass(h._target) AND relkind = 'r') THEN
+        flaw := format('tables inherit from %s, and its triggers do not see their rows; use partitions', h.target);
+    ELSE
+        PERFORM due._timer_terms(t, h, '');
+    END IF;
+EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception THEN
+    flaw := SQLERRM;
+    state := SQLSTATE;
+END $$;
+
+-- functions/timer_triggers.sql
+
+-- The triggers on the application's tables. Each table gets a function written for it, which names
+-- only the columns that its timers read. Nothing in the catalog depends on those columns, so the
+-- application may alter them freely. The timers are part of the text, which no snapshot can hide.
+
+-- Of the function, and of the triggers, where the underscore puts it before the application's own.
+CREATE FUNCTION due._trigger_name(target text) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT '_due_timers_' || left(encode(sha256(convert_to(target, 'UTF8')), 'hex'), 12)
+$$;
+
+CREATE FUNCTION due._timers_on(target text) RETURNS TABLE (t due.timers, h due.handlers)
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY SELECT timer, handler_row FROM due.timers timer JOIN due.handlers handler_row ON handler_row.name = timer.handler
+                 WHERE handler_row._target = _timers_on.target ORDER BY timer._id;
+END $$;
+
+CREATE FUNCTION due._is_partitioned(target text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = to_regclass(target) AND relkind = 'p');
+END $$;
+
+-- Every expression that reads a column also names the table as a regclass. That has it planned anew
+-- after ALTER TABLE, where it would otherwise fail on the column's old type.
+CREATE FUNCTION due._trigger_source(target text, OUT body text, OUT key_column text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    partitioned boolean := due._is_partitioned(target);
+    timer       record;
+    flaw        text;
+    before      record;
+    after       record;
+    columns     text[];
+    blocks      text := '';
+    shortcut    boolean := true;
+BEGIN
+    FOR timer IN SELECT * FROM due._timers_on(target) LOOP
+        flaw := (due._timer_flaw(timer.t, timer.h)).flaw;
+        IF flaw IS NOT NULL THEN
+            blocks := blocks || format(E'\n    PERFORM due._miss(%s, %L);', (timer.t)._id, flaw);
+            shortcut := false;
+            CONTINUE;
+        END IF;
+        before := due._timer_terms(timer.t, timer.h, 'old.');
+        after := due._timer_terms(timer.t, timer.h, 'new.');
+        columns := columns || after.columns;
+        key_column := coalesce(key_column, after.key_column);
+        blocks := blocks || format($sql$
+    BEGIN
+        IF (%s AND %s) IS NOT TRUE THEN
+            RAISE 'the table or its since_column was replaced';
+        END IF;
+        writes := array_append(writes, ROW(%s,
+            %s, %s,
+            %s, %s,
+            CASE WHEN TG_OP = 'DELETE' THEN 'the row was deleted' ELSE %s END)::due._write);
+    EXCEPTION WHEN OTHERS THEN
+        PERFORM due._miss(%s, SQLERRM);
+    END;$sql$,
+            format(CASE WHEN partitioned THEN 'pg_partition_root(TG_RELID) = pg_partition_root(%L)' ELSE 'TG_RELID = %L::regclass' END, target),
+            after.fits, due._write_head(timer.t, target), before.key, before.since, after.key, after.since, after.reason, (timer.t)._id);
+    END LOOP;
+
+    SELECT format('TG_OP = ''UPDATE'' AND record_image_eq(ROW(%s), ROW(%s)) AND %L::regclass IS NOT NULL',
+                  string_agg(due._field('old.', name), ', ' ORDER BY name), string_agg(due._field('new.', name), ', ' ORDER BY name), target)
+    INTO body FROM (SELECT DISTINCT unnest(columns) COLLATE "C") AS watched (name);
+    body := format($sql$
+DECLARE
+    writes due._write[];
+BEGIN
+    BEGIN
+        IF %s THEN
+            RETURN NULL;
+        END IF;
+    EXCEPTION WHEN OTHERS THEN
+        NULL; -- The timer whose column it is says so below.
+    END;%s
+
+    IF TG_OP = 'TRUNCATE' THEN
+        PERFORM due._disarm(ARRAY(SELECT timer FROM unnest(writes)), NULL, 'the table was truncated');
+    ELSIF writes IS NOT NULL AND due._follow_writes(%s) THEN
+        NULL;
+    END IF;
+    RETURN NULL;
+END
+$sql$, CASE WHEN shortcut THEN body ELSE 'false' END, blocks,
+        -- A partition can be dropped or truncated unseen, and leave tasks behind.
+        CASE WHEN partitioned THEN 'due._join_moves(writes, TG_OP), false' ELSE 'writes, TG_OP = ''INSERT''' END);
+END $$;
+
+-- Tells a row that moved to another partition from one that was deleted. It reads the table, which
+-- may run its owner's code, so unlike the main function it has only the rights of the writer.
+CREATE FUNCTION due._probe_source(target text, key_column text) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format($sql$
+BEGIN
+    PERFORM set_config('due.key_remains', EXISTS (SELECT FROM %s AS remaining WHERE %s = %s)::text, true);
+    RETURN NULL;
+EXCEPTION WHEN OTHERS THEN
+    PERFORM set_config('due.key_remains', 'false', true);
+    RETURN NULL;
+END
+$sql$, to_regclass(target), due._field('remaining.', name), due._field('old.', name))
+    FROM coalesce(key_column, 'ctid') AS name -- with every timer broken there is no key, and nobody reads the answer
+$$;
+
+-- Writes a table's functions, and lets "definer" attach them. So may the owner of a partitioned
+-- table, whose CREATE TABLE ... PARTITION OF copies the triggers.
+CREATE FUNCTION due._write_trigger_functions(target text, definer name) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    name   text := due._trigger_name(target);
+    source record := due._trigger_source(target);
+    owner  regrole := (SELECT relowner FROM pg_class WHERE oid = to_regclass(target) AND relkind = 'p');
+    made   record;
+BEGIN
+    FOR made IN
+        SELECT name AS name, 'DEFINER' AS security, source.body
+        UNION ALL
+        SELECT name || '_probe', 'INVOKER', due._probe_source(target, source.key_column) WHERE owner IS NOT NULL
+    LOOP
+        EXECUTE format('CREATE OR REPLACE FUNCTION due.%I() RETURNS trigger LANGUAGE plpgsql SECURITY %s '
+                       'SET search_path = pg_catalog, pg_temp AS %L', made.name, made.security, made.body);
+        EXECUTE format('REVOKE ALL ON FUNCTION due.%I FROM PUBLIC', made.name);
+        EXECUTE format('GRANT EXECUTE ON FUNCTION due.%I TO %s', made.name, concat_ws(', ', quote_ident(definer), owner));
+    END LOOP;
+END $$;
+
+-- Drops the functions, and with them the triggers, of tables that no longer have a timer.
+CREATE FUNCTION due._drop_idle_triggers() RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
+DECLARE
+    idle regprocedure;
+BEGIN
+    FOR idle IN
+        SELECT oid FROM pg_proc WHERE pronamespace = 'due'::regnamespace AND proname LIKE '\_due\_timers\_%' AND NOT EXISTS (
+            SELECT FROM due.timers JOIN due.handlers ON name = handler WHERE starts_with(proname, due._trigger_name(_target)))
+    LOOP
+        EXECUTE format('DROP FUNCTION %s CASCADE', idle);
+    END LOOP;
+END $$;
+
+-- missing, disabled, outdated or current.
+CREATE FUNCTION due._trigger_state(target text) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    name     text := due._trigger_name(target);
+    attached record;
+BEGIN
+    SELECT count(*) AS triggers, bool_and(tgenabled IN ('O', 'A')) AS enabled, min(prosrc) FILTER (WHERE tgname = name::name) AS body,
+           bool_and(relkind = 'r' OR has_function_privilege(relowner, tgfoid, 'EXECUTE')) AS granted
+    INTO attached
+    FROM pg_catalog.pg_trigger JOIN pg_catalog.pg_proc p ON p.oid = tgfoid JOIN pg_catalog.pg_class c ON c.oid = tgrelid
+    WHERE tgrelid = to_regclass(target) AND tgname IN (name::name, (name || '_truncate')::name);
+    RETURN CASE WHEN attached.triggers < 2 THEN 'missing'
+                WHEN NOT attached.enabled THEN 'disabled'
+                WHEN NOT attached.granted OR attached.body <> (due._trigger_source(target)).body THEN 'outdated'
+                ELSE 'current' END;
+END $$;
+
+-- With the caller's rights. Its lock also waits out the writers that still run the old function.
+-- A cancel sets due.cancelling to spare its own rows the trigger; see due._with_timers.
+CREATE FUNCTION due._attach_triggers(target text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    name text := due._trigger_name(target);
+    rel  regclass := to_regclass(target);
+BEGIN
+    IF NOT has_table_privilege(rel, 'TRIGGER') THEN
+        RAISE insufficient_privilege USING MESSAGE =
+            format('a timer puts a trigger on its table; first run GRANT TRIGGER ON %s TO %I', rel, current_user);
+    END IF;
+    PERFORM due._write_trigger_functions(target, current_user);
+    EXECUTE format($sql$
+        CREATE OR REPLACE TRIGGER %1$I AFTER INSERT OR UPDATE OR DELETE ON %2$s FOR EACH ROW
+            WHEN (current_setting('due.cancelling', true) IS DISTINCT FROM pg_trigger_depth()::text) EXECUTE FUNCTION due.%1$I();
+        CREATE OR REPLACE TRIGGER %3$I AFTER TRUNCATE ON %2$s EXECUTE FUNCTION due.%1$I()
+        $sql$, name, rel, name || '_truncate');
+    IF due._is_partitioned(target) THEN
+        EXECUTE format($sql$
+            CREATE OR REPLACE TRIGGER %I AFTER DELETE ON %s FOR EACH ROW
+                WHEN (current_setting('due.cancelling', true) IS DISTINCT FROM pg_trigger_depth()::text) EXECUTE FUNCTION due.%I()
+            $sql$, '_' || name, rel, name || '_probe');
+    END IF;
+END $$;
+
+-- Brings a table's triggers up to date. The application queues behind a lock that is being waited
+-- for, so each try is short.
+CREATE FUNCTION due._install_timers(target text) RETURNS void
+LANGUAGE plpgsql SET lock_timeout = '50ms' AS $$
+BEGIN
+    FOR try IN 1 .. 40 LOOP
+        BEGIN
+            PERFORM due._drop_idle_triggers();
+            IF EXISTS (SELECT FROM due._timers_on(target)) AND to_regclass(target) IS NOT NULL
+               AND due._trigger_state(target) <> 'current' THEN
+                PERFORM due._attach_triggers(target);
+            END IF;
+            RETURN;
+        EXCEPTION WHEN lock_not_available THEN
+            PERFORM pg_sleep(0.2);
+        END;
+    END LOOP;
+    RAISE lock_not_available USING MESSAGE =
+        format('an open transaction has kept %s locked for 10 seconds; change its timers when that has ended', target);
+END $$;
+
+-- functions/timers.sql
+
+-- Defining, changing and deleting timers, and keeping them in step with their handlers.
+
+CREATE FUNCTION due._timer_label(t due.timers) RETURNS text
+LANGUAGE sql STABLE SET intervalstyle = postgres AS $$
+    SELECT format('timer at %s', t.delay)
+$$;
+
+-- Definitions take turns, since several timers make up one trigger function.
+CREATE FUNCTION due._lock_timers() RETURNS void
+LANGUAGE sql AS $$
+    SELECT pg_advisory_xact_lock(due._lock_id('timers', ''))
+$$;
+
+CREATE FUNCTION due._define_timer() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM due._handler(new.handler);
+    new.since_column := nullif(btrim(new.since_column), '');
+    new.timezone := due._zone(nullif(btrim(new.timezone), ''));
+    PERFORM due._refuse('handler', new.handler, CASE
+        WHEN (new.delay BETWEEN '-100 years' AND '100 years') IS NOT TRUE
+          OR date_trunc('day', new.delay) NOT BETWEEN '-100 years' AND '100 years'
+          OR date_trunc('month', new.delay) NOT BETWEEN '-100 years' AND '100 years' THEN
+            format('delay is %L; give an interval within 100 years, such as ''30 minutes''', new.delay)
+        WHEN new.delay < '0' AND new.since_column IS NULL THEN
+            format('delay is %L; only a timer with a since_column can be due before the moment it counts from', new.delay) END);
+    RETURN new;
+END $$;
+
+CREATE TRIGGER define BEFORE INSERT OR UPDATE OF handler, delay, since_column, timezone ON due.timers
+    FOR EACH ROW EXECUTE FUNCTION due._define_timer();
+
+CREATE FUNCTION due._refuse_unfit_timer(t due.timers, h due.handlers) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM due._refuse('handler', h.name, due._timer_label(t) || ': ' || (due._timer_flaw(t, h)).flaw);
+    IF h.kind = 'cancel' AND (SELECT count(*) FROM due.timers WHERE handler = h.name) > 1 THEN
+        PERFORM due._refuse('handler', h.name, format(
+            'a cancel handler may have only one timer; change it with UPDATE due.timers SET delay = ... WHERE handler = %L', h.name));
+    END IF;
+    PERFORM due._refuse('handler', h.name, due._trigger_owner_flaw(h._target));
+END $$;
+
+CREATE FUNCTION due._trigger_owner_flaw(target text) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT format('the trigger runs as the owner of due; first run GRANT USAGE ON SCHEMA %s TO %s', relnamespace::regnamespace, proowner::regrole)
+    FROM pg_catalog.pg_class c, pg_catalog.pg_proc p
+    WHERE c.oid = to_regclass(target) AND p.oid = 'due._write_trigger_functions'::regproc
+      AND NOT has_schema_privilege(proowner, relnamespace, 'USAGE')
+$$;
+
+-- Installing can mend a trigger that was missing or disabled, and what it missed must not be forgotten.
+CREATE FUNCTION due._note_gap(target text, except_timer integer) RETURNS void
+LANGUAGE sql AS $$
+    SELECT due._miss((t)._id, 'its trigger was missing or disabled') FROM due._timers_on(target)
+    WHERE (t)._id IS DISTINCT FROM except_timer
+      AND to_regproc('due.' || due._trigger_name(target)) IS NOT NULL
+      AND due._trigger_state(target) IN ('missing', 'disabled')
+$$;
+
+CREATE FUNCTION due._apply_timer() RETURNS trigger
+LANGUAGE plpgsql AS $$
+DECLARE
+    h due.handlers := due._handler(new.handler);
+BEGIN
+    PERFORM due._lock_timers();
+    PERFORM due._refuse_unfit_timer(new, h);
+    PERFORM due._note_gap(h._target, CASE WHEN new.handler IS DISTINCT FROM old.handler THEN new._id END);
+    PERFORM due._install_timers(h._target);
+
+    IF new.handler <> old.handler THEN
+        PERFORM due._install_timers(_target) FROM due.handlers WHERE name = old.handler;
+        PERFORM due._delete_timer_tasks(ARRAY[new._id], NULL, 'its timer was given to another handler');
+    ELSIF TG_OP = 'UPDATE' AND (new.delay::text, new.since_column, new.timezone) IS DISTINCT FROM (old.delay::text, old.since_column, old.timezone) THEN
+        IF (new.since_column, new.timezone) IS DISTINCT FROM (old.since_column, old.timezone) AND new.since_column IS NOT NULL THEN
+            PERFORM due._realign(new, h);
+        END IF;
+        UPDATE due.tasks SET run_at = due._deadline(_since, new.delay, new.timezone)
+        WHERE _timer = new._id AND handler = new.handler AND _daemon IS NULL
+          AND coalesce(_set_for, run_at) <> due._deadline(_since, new.delay, new.timezone);
+    END IF;
+    PERFORM due._examine_timers(h._target, false);
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER apply AFTER INSERT OR UPDATE OF handler, delay, since_column, timezone ON due.timers
+    FOR EACH ROW EXECUTE FUNCTION due._apply_timer();
+
+CREATE FUNCTION due._remove_timer() RETURNS trigger
+LANGUAGE plpgsql AS $$
+DECLARE
+    target text;
+BEGIN
+    PERFORM due._lock_timers();
+    -- The handler may be gone too, so the table is the one whose function still names this timer.
+    SELECT _target INTO target FROM due.timers JOIN due.handlers ON name = handler
+    JOIN pg_catalog.pg_proc ON proname = due._trigger_name(_target)::name
+    WHERE prosrc LIKE format('%%due._miss(%s,%%', old._id) LIMIT 1;
+    PERFORM due._note_gap(target, NULL);
+    PERFORM due._install_timers(target);
+    PERFORM due._delete_timer_tasks(ARRAY[old._id], NULL, 'its timer was deleted');
+    DELETE FROM due._misses WHERE timer = old._id;
+    UPDATE due.handlers SET problem = NULL WHERE name = old.handler AND starts_with(problem, due._timer_label(old) || ':');
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER remove AFTER DELETE ON due.timers
+    FOR EACH ROW EXECUTE FUNCTION due._remove_timer();
+
+CREATE FUNCTION due._remove_all_timers() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM due.timers;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER remove_all BEFORE TRUNCATE ON due.timers
+    FOR EACH STATEMENT EXECUTE FUNCTION due._remove_all_timers();
+
+-- True if the handler's keys now name other rows. Following a rename is no such change.
+CREATE FUNCTION due._keys_changed(was due.handlers, h due.handlers) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (due._target_key(was)).name <> (due._target_key(h)).name OR was._target <> h._target;
+EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
+    RETURN false;
+END $$;
+
+CREATE FUNCTION due._follow_handler() RETURNS trigger
+LANGUAGE plpgsql AS $$
+DECLARE
+    timers integer[] := ARRAY(SELECT _id FROM due.timers WHERE handler = new.name);
+BEGIN
+    IF timers = '{}' THEN
+        RETURN NULL;
+    END IF;
+    PERFORM due._lock_timers();
+    PERFORM due._refuse_unfit_timer(t, new) FROM due.timers t WHERE handler = new.name;
+    IF old._target = new._target THEN
+        PERFORM due._note_gap(new._target, NULL);
+    END IF;
+    PERFORM due._install_timers(target) FROM (SELECT old._target UNION SELECT new._target) AS touched (target);
+    IF due._keys_changed(old, new) THEN
+        PERFORM due._delete_timer_tasks(timers, NULL, 'its handler has another target or key_column');
+    END IF;
+    IF due._keys_changed(old, new) OR (new.when_status <@ old.when_status OR old.when_status IS NULL) IS NOT TRUE THEN
+        RAISE NOTICE 'handler "%": rows that only now come under its timers have no task', new.name
+            USING HINT = 'due.backfill arms them.';
+    END IF;
+    PERFORM due._examine_timers(new._target, false);
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER follow_with_timers AFTER UPDATE ON due.handlers FOR EACH ROW
+    WHEN ((new.kind, new._target, new.key_column, new.status_column, new.when_status)
+          IS DISTINCT FROM (old.kind, old._target, old.key_column, old.status_column, old.when_status))
+    EXECUTE FUNCTION due._follow_handler();
+
 -- functions/topics.sql
 
 -- Topics: publishing, and the rules for subscriptions.
@@ -2392,6 +3453,7 @@ CREATE FUNCTION due._upkeep() RETURNS void
 LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
 BEGIN
     PERFORM due._release_stranded();
+    PERFORM due._tend_timers();
     PERFORM due._show_problems();
 END $$;
 

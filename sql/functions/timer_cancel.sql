@@ -1,0 +1,61 @@
+-- The trigger costs more per row than a cancel does, so a cancel tells the timers of its rows as a set.
+
+-- Wraps a cancel's UPDATE in a statement that also follows it, and gives the number of rows.
+-- Null leaves the work, if there is any, to the trigger.
+CREATE FUNCTION due._with_timers(h due.handlers, statement text) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    timer    record;
+    terms    record;
+    returned text[];
+    followed text[];
+BEGIN
+    FOR timer IN SELECT * FROM due._timers_on(h._target) LOOP
+        IF (due._timer_flaw(timer.t, timer.h)).flaw IS NOT NULL THEN
+            RETURN NULL;
+        END IF;
+        terms := due._timer_terms(timer.t, timer.h, '');
+        -- A subquery still sees the row as it was.
+        returned := returned || format(
+            '%2$s AS _key%1$s, %3$s AS _since%1$s, CASE WHEN %3$s IS NOT NULL THEN '
+            '(SELECT %3$s FROM %4$s AS _before WHERE _before.%5$I = %4$s.%5$I LIMIT 1) END AS _was%1$s',
+            (timer.t)._id, terms.key, terms.since, h._target, terms.key_column);
+        followed := followed || format(
+            'due._follow_cancel(%1$s, %2$L, array_agg(_key%1$s) FILTER (WHERE _was%1$s IS NULL), '
+            'array_agg(ROW(%3$s, _key%1$s, _was%1$s, _key%1$s, _since%1$s, NULL)::due._write) '
+            'FILTER (WHERE _since%1$s IS NOT NULL AND _since%1$s IS DISTINCT FROM _was%1$s))',
+            (timer.t)._id, format('status is %L', h.set_status), due._write_head(timer.t, h._target));
+    END LOOP;
+
+    IF returned IS NULL OR NOT due._writes_only_its_rows(h) THEN
+        RETURN NULL;
+    END IF;
+    -- This follows the rows before the application's AFTER triggers can write them again.
+    RETURN format('WITH _cancelled AS (%s RETURNING %s) SELECT count(*), %s FROM _cancelled',
+                  statement, array_to_string(returned, ', '), array_to_string(followed, ', '));
+END $$;
+
+-- What the application's triggers write is told apart by its depth. What a rule or a function in also_set
+-- writes is not, and a parent or a partition may have timers of its own.
+CREATE FUNCTION due._writes_only_its_rows(h due.handlers) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN NOT (SELECT relhasrules OR relispartition FROM pg_catalog.pg_class WHERE oid = to_regclass(h._target))
+       AND NOT EXISTS (SELECT FROM due.timers JOIN due.handlers ON name = handler
+                       WHERE _target <> h._target AND pg_partition_root(to_regclass(_target)) = to_regclass(h._target))
+       AND NOT EXISTS (SELECT FROM regexp_matches(h.also_set, '([\w$]+)"?\s*\(', 'g') AS called, LATERAL (
+                           SELECT FROM pg_catalog.pg_proc
+                           WHERE proname IN (called[1]::name, lower(called[1])::name) AND provolatile = 'v'
+                             AND pronamespace <> 'pg_catalog'::regnamespace LIMIT 1) AS volatile);
+END $$;
+
+CREATE FUNCTION due._follow_cancel(timer integer, reason text, unarmed text[], writes due._write[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF unarmed IS NOT NULL THEN
+        PERFORM due._disarm(ARRAY[timer], unarmed, reason);
+    END IF;
+    IF writes IS NOT NULL THEN
+        PERFORM due._follow_writes(writes, true);
+    END IF;
+END $$;

@@ -1,0 +1,207 @@
+-- The triggers on the application's tables. Each table gets a function written for it, which names
+-- only the columns that its timers read. Nothing in the catalog depends on those columns, so the
+-- application may alter them freely. The timers are part of the text, which no snapshot can hide.
+
+-- Of the function, and of the triggers, where the underscore puts it before the application's own.
+CREATE FUNCTION due._trigger_name(target text) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT '_due_timers_' || left(encode(sha256(convert_to(target, 'UTF8')), 'hex'), 12)
+$$;
+
+CREATE FUNCTION due._timers_on(target text) RETURNS TABLE (t due.timers, h due.handlers)
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY SELECT timer, handler_row FROM due.timers timer JOIN due.handlers handler_row ON handler_row.name = timer.handler
+                 WHERE handler_row._target = _timers_on.target ORDER BY timer._id;
+END $$;
+
+CREATE FUNCTION due._is_partitioned(target text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = to_regclass(target) AND relkind = 'p');
+END $$;
+
+-- Every expression that reads a column also names the table as a regclass. That has it planned anew
+-- after ALTER TABLE, where it would otherwise fail on the column's old type.
+CREATE FUNCTION due._trigger_source(target text, OUT body text, OUT key_column text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    partitioned boolean := due._is_partitioned(target);
+    timer       record;
+    flaw        text;
+    before      record;
+    after       record;
+    columns     text[];
+    blocks      text := '';
+    shortcut    boolean := true;
+BEGIN
+    FOR timer IN SELECT * FROM due._timers_on(target) LOOP
+        flaw := (due._timer_flaw(timer.t, timer.h)).flaw;
+        IF flaw IS NOT NULL THEN
+            blocks := blocks || format(E'\n    PERFORM due._miss(%s, %L);', (timer.t)._id, flaw);
+            shortcut := false;
+            CONTINUE;
+        END IF;
+        before := due._timer_terms(timer.t, timer.h, 'old.');
+        after := due._timer_terms(timer.t, timer.h, 'new.');
+        columns := columns || after.columns;
+        key_column := coalesce(key_column, after.key_column);
+        blocks := blocks || format($sql$
+    BEGIN
+        IF (%s AND %s) IS NOT TRUE THEN
+            RAISE 'the table or its since_column was replaced';
+        END IF;
+        writes := array_append(writes, ROW(%s,
+            %s, %s,
+            %s, %s,
+            CASE WHEN TG_OP = 'DELETE' THEN 'the row was deleted' ELSE %s END)::due._write);
+    EXCEPTION WHEN OTHERS THEN
+        PERFORM due._miss(%s, SQLERRM);
+    END;$sql$,
+            format(CASE WHEN partitioned THEN 'pg_partition_root(TG_RELID) = pg_partition_root(%L)' ELSE 'TG_RELID = %L::regclass' END, target),
+            after.fits, due._write_head(timer.t, target), before.key, before.since, after.key, after.since, after.reason, (timer.t)._id);
+    END LOOP;
+
+    SELECT format('TG_OP = ''UPDATE'' AND record_image_eq(ROW(%s), ROW(%s)) AND %L::regclass IS NOT NULL',
+                  string_agg(due._field('old.', name), ', ' ORDER BY name), string_agg(due._field('new.', name), ', ' ORDER BY name), target)
+    INTO body FROM (SELECT DISTINCT unnest(columns) COLLATE "C") AS watched (name);
+    body := format($sql$
+DECLARE
+    writes due._write[];
+BEGIN
+    BEGIN
+        IF %s THEN
+            RETURN NULL;
+        END IF;
+    EXCEPTION WHEN OTHERS THEN
+        NULL; -- The timer whose column it is says so below.
+    END;%s
+
+    IF TG_OP = 'TRUNCATE' THEN
+        PERFORM due._disarm(ARRAY(SELECT timer FROM unnest(writes)), NULL, 'the table was truncated');
+    ELSIF writes IS NOT NULL AND due._follow_writes(%s) THEN
+        NULL;
+    END IF;
+    RETURN NULL;
+END
+$sql$, CASE WHEN shortcut THEN body ELSE 'false' END, blocks,
+        -- A partition can be dropped or truncated unseen, and leave tasks behind.
+        CASE WHEN partitioned THEN 'due._join_moves(writes, TG_OP), false' ELSE 'writes, TG_OP = ''INSERT''' END);
+END $$;
+
+-- Tells a row that moved to another partition from one that was deleted. It reads the table, which
+-- may run its owner's code, so unlike the main function it has only the rights of the writer.
+CREATE FUNCTION due._probe_source(target text, key_column text) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format($sql$
+BEGIN
+    PERFORM set_config('due.key_remains', EXISTS (SELECT FROM %s AS remaining WHERE %s = %s)::text, true);
+    RETURN NULL;
+EXCEPTION WHEN OTHERS THEN
+    PERFORM set_config('due.key_remains', 'false', true);
+    RETURN NULL;
+END
+$sql$, to_regclass(target), due._field('remaining.', name), due._field('old.', name))
+    FROM coalesce(key_column, 'ctid') AS name -- with every timer broken there is no key, and nobody reads the answer
+$$;
+
+-- Writes a table's functions, and lets "definer" attach them. So may the owner of a partitioned
+-- table, whose CREATE TABLE ... PARTITION OF copies the triggers.
+CREATE FUNCTION due._write_trigger_functions(target text, definer name) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    name   text := due._trigger_name(target);
+    source record := due._trigger_source(target);
+    owner  regrole := (SELECT relowner FROM pg_class WHERE oid = to_regclass(target) AND relkind = 'p');
+    made   record;
+BEGIN
+    FOR made IN
+        SELECT name AS name, 'DEFINER' AS security, source.body
+        UNION ALL
+        SELECT name || '_probe', 'INVOKER', due._probe_source(target, source.key_column) WHERE owner IS NOT NULL
+    LOOP
+        EXECUTE format('CREATE OR REPLACE FUNCTION due.%I() RETURNS trigger LANGUAGE plpgsql SECURITY %s '
+                       'SET search_path = pg_catalog, pg_temp AS %L', made.name, made.security, made.body);
+        EXECUTE format('REVOKE ALL ON FUNCTION due.%I FROM PUBLIC', made.name);
+        EXECUTE format('GRANT EXECUTE ON FUNCTION due.%I TO %s', made.name, concat_ws(', ', quote_ident(definer), owner));
+    END LOOP;
+END $$;
+
+-- Drops the functions, and with them the triggers, of tables that no longer have a timer.
+CREATE FUNCTION due._drop_idle_triggers() RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
+DECLARE
+    idle regprocedure;
+BEGIN
+    FOR idle IN
+        SELECT oid FROM pg_proc WHERE pronamespace = 'due'::regnamespace AND proname LIKE '\_due\_timers\_%' AND NOT EXISTS (
+            SELECT FROM due.timers JOIN due.handlers ON name = handler WHERE starts_with(proname, due._trigger_name(_target)))
+    LOOP
+        EXECUTE format('DROP FUNCTION %s CASCADE', idle);
+    END LOOP;
+END $$;
+
+-- missing, disabled, outdated or current.
+CREATE FUNCTION due._trigger_state(target text) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    name     text := due._trigger_name(target);
+    attached record;
+BEGIN
+    SELECT count(*) AS triggers, bool_and(tgenabled IN ('O', 'A')) AS enabled, min(prosrc) FILTER (WHERE tgname = name::name) AS body,
+           bool_and(relkind = 'r' OR has_function_privilege(relowner, tgfoid, 'EXECUTE')) AS granted
+    INTO attached
+    FROM pg_catalog.pg_trigger JOIN pg_catalog.pg_proc p ON p.oid = tgfoid JOIN pg_catalog.pg_class c ON c.oid = tgrelid
+    WHERE tgrelid = to_regclass(target) AND tgname IN (name::name, (name || '_truncate')::name);
+    RETURN CASE WHEN attached.triggers < 2 THEN 'missing'
+                WHEN NOT attached.enabled THEN 'disabled'
+                WHEN NOT attached.granted OR attached.body <> (due._trigger_source(target)).body THEN 'outdated'
+                ELSE 'current' END;
+END $$;
+
+-- With the caller's rights. Its lock also waits out the writers that still run the old function.
+-- A cancel sets due.cancelling to spare its own rows the trigger; see due._with_timers.
+CREATE FUNCTION due._attach_triggers(target text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    name text := due._trigger_name(target);
+    rel  regclass := to_regclass(target);
+BEGIN
+    IF NOT has_table_privilege(rel, 'TRIGGER') THEN
+        RAISE insufficient_privilege USING MESSAGE =
+            format('a timer puts a trigger on its table; first run GRANT TRIGGER ON %s TO %I', rel, current_user);
+    END IF;
+    PERFORM due._write_trigger_functions(target, current_user);
+    EXECUTE format($sql$
+        CREATE OR REPLACE TRIGGER %1$I AFTER INSERT OR UPDATE OR DELETE ON %2$s FOR EACH ROW
+            WHEN (current_setting('due.cancelling', true) IS DISTINCT FROM pg_trigger_depth()::text) EXECUTE FUNCTION due.%1$I();
+        CREATE OR REPLACE TRIGGER %3$I AFTER TRUNCATE ON %2$s EXECUTE FUNCTION due.%1$I()
+        $sql$, name, rel, name || '_truncate');
+    IF due._is_partitioned(target) THEN
+        EXECUTE format($sql$
+            CREATE OR REPLACE TRIGGER %I AFTER DELETE ON %s FOR EACH ROW
+                WHEN (current_setting('due.cancelling', true) IS DISTINCT FROM pg_trigger_depth()::text) EXECUTE FUNCTION due.%I()
+            $sql$, '_' || name, rel, name || '_probe');
+    END IF;
+END $$;
+
+-- Brings a table's triggers up to date. The application queues behind a lock that is being waited
+-- for, so each try is short.
+CREATE FUNCTION due._install_timers(target text) RETURNS void
+LANGUAGE plpgsql SET lock_timeout = '50ms' AS $$
+BEGIN
+    FOR try IN 1 .. 40 LOOP
+        BEGIN
+            PERFORM due._drop_idle_triggers();
+            IF EXISTS (SELECT FROM due._timers_on(target)) AND to_regclass(target) IS NOT NULL
+               AND due._trigger_state(target) <> 'current' THEN
+                PERFORM due._attach_triggers(target);
+            END IF;
+            RETURN;
+        EXCEPTION WHEN lock_not_available THEN
+            PERFORM pg_sleep(0.2);
+        END;
+    END LOOP;
+    RAISE lock_not_available USING MESSAGE =
+        format('an open transaction has kept %s locked for 10 seconds; change its timers when that has ended', target);
+END $$;
