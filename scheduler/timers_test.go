@@ -3,8 +3,6 @@ package scheduler_test
 import (
 	"strings"
 	"testing"
-
-	"github.com/pgdue/pgdue/internal/pgtest"
 )
 
 const (
@@ -344,10 +342,4 @@ func TestALongKeyIsReportedAndTheWriteGoesOn(t *testing.T) {
 	s.Exec(`INSERT INTO links VALUES (repeat('x', 513)), ('a'), ('b'), ('c'); UPDATE links SET url = repeat('y', 513) WHERE url = 'c'`)
 	s.Want("a\nb", `SELECT key FROM due.tasks ORDER BY key`)
 	wantProblem(s.DB, "longer than 512 bytes")
-}
-
-// wantProblem does a round of upkeep, after which the timers' problems hold the text, or none for "".
-func wantProblem(db *pgtest.DB, text string) {
-	db.Exec(`SELECT due._upkeep()`)
-	db.Want(text, `SELECT DISTINCT CASE WHEN $1 <> '' AND strpos(problem, $1) > 0 THEN $1 ELSE problem END FROM due.timers`, text)
 }
