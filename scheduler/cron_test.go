@@ -196,3 +196,12 @@ func TestTenThousandSchedules(t *testing.T) {
 	s.WaitFor("t", `SELECT every(next_run_at > now()) FROM due.schedules`)
 	s.Want("10000|10000", `SELECT count(*), count(DISTINCT key) FROM due.tasks`)
 }
+
+func TestAnAdminsScheduleFiresThroughPgBouncer(t *testing.T) {
+	s := newShop(t)
+	admin := s.Role()
+	s.Exec(`SELECT due.allow($1, 'admin')`, admin.Name)
+	admin.Exec(everySecond, "report")
+	s.start(succeed, func(c *scheduler.Config) { c.DatabaseURL = s.PgBouncer().URL })
+	s.waitForTicks("report", 2)
+}

@@ -49,11 +49,13 @@ BEGIN
            last.created_at IS NOT NULL
     FROM due.schedules s
     LEFT JOIN LATERAL (SELECT created_at FROM due.tasks WHERE id = s._last_task AND NOT s.overlap LIMIT 1) AS last ON true
-    WHERE s._wake_at <= until
+    CROSS JOIN LATERAL (SELECT _wake_at FROM due.schedules same WHERE same.name = s.name
+                        LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED) AS newest
+    -- A row that another daemon has just moved on has a last task that this statement cannot see.
+    WHERE s._wake_at <= until AND newest._wake_at = s._wake_at
       -- To make up for every tick and yet not overlap, a tick that is behind waits for the last task.
       AND (s.missed = 'all' AND last.created_at IS NOT NULL AND s.next_run_at < greatest(last.created_at, missed_before)) IS NOT TRUE
-    ORDER BY s._wake_at LIMIT portion
-    FOR NO KEY UPDATE OF s SKIP LOCKED;
+    ORDER BY s._wake_at LIMIT portion;
 END $$;
 
 -- Makes a task for each tick, and moves each schedule on. A plan counts only if its schedule is
