@@ -2,6 +2,7 @@ package faults
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +15,9 @@ import (
 // A scan of any of their large tables or indexes touches several times fewPages.
 const fewPages = 300
 
+// everything matches the daemon's statements and the application's.
+const everything = `due\.|carts`
+
 // metered is a shop on a server that counts pages by statement, and never vacuums or analyzes.
 type metered struct {
 	*shop
@@ -25,7 +29,12 @@ func newMetered(t *testing.T) *metered {
 	t.Parallel()
 	db, _ := pgtest.OwnServer(t, map[string]string{"shared_preload_libraries": "pg_stat_statements", "autovacuum": "off"})
 	db.Exec(`CREATE EXTENSION pg_stat_statements`)
-	return &metered{shop: shopOn(t, db, nil)}
+	s := shopOn(t, db, nil)
+	s.Exec(`CREATE TABLE carts (id bigint PRIMARY KEY, status text NOT NULL DEFAULT 'open', touched_at timestamptz DEFAULT now());
+	        INSERT INTO due.handlers (name, kind, target, when_status, set_status) VALUES ('empty_cart', 'cancel', 'carts', '{open}', 'emptied');
+	        INSERT INTO due.timers (handler, delay, since_column) VALUES ('empty_cart', '1 day', 'touched_at');
+	        INSERT INTO due.subscriptions (topic, handler) VALUES ('due.empty_cart.done', 'notify')`)
+	return &metered{shop: s}
 }
 
 // wantFewPages repeats work, and checks the costliest of the statements that match the pattern.
@@ -67,7 +76,10 @@ func (m *metered) oneOfEach() {
 	key := fmt.Sprint(m.lastOrder)
 	m.order(m.lastOrder, m.lastOrder)
 	m.Exec(`SELECT due.enqueue('notify', $1::text, idempotency_key => $1)`, key)
-	m.WaitFor("2", `SELECT count(*) FROM due.explain($1::text) WHERE state = 'done'`, key)
+	m.Exec(`INSERT INTO carts (id) VALUES ($1), (-$1::bigint)`, m.lastOrder)
+	m.Exec(`UPDATE carts SET touched_at = now() - interval '1 day' WHERE id = $1`, m.lastOrder)
+	m.Exec(`UPDATE carts SET status = 'bought' WHERE id = -$1::bigint`, m.lastOrder)
+	m.WaitFor("4", `SELECT count(*) FROM due.explain($1::text) WHERE state = 'done'`, key)
 }
 
 // drainCost runs a backlog of cancels, and returns the pages that batches touched for each.
@@ -89,7 +101,7 @@ func TestAnOldSnapshotDoesNotSlowBatches(t *testing.T) {
 
 	m.Begin("ISOLATION LEVEL REPEATABLE READ").Exec(`SELECT FROM orders LIMIT 1`)
 	m.Exec(`INSERT INTO due.tasks (handler, key, run_at)
-	        SELECT name, -n, now() - interval '1 hour' FROM due.handlers, generate_series(1, 40000) n;
+	        SELECT unnest('{cancel,notify}'::text[]), -n, now() - interval '1 hour' FROM generate_series(1000001, 1040000) n;
 	        DELETE FROM due.tasks`)
 	held := m.drainCost(10_000)
 	t.Logf("pages for a task: %d normally, %d under the snapshot", normal, held)
@@ -105,16 +117,17 @@ func TestALongHistorySlowsNothing(t *testing.T) {
 	m := newMetered(t)
 	m.Exec(`VACUUM ANALYZE`)
 	m.Exec(`INSERT INTO due.history (id, run_at, created_at, finished_at, attempt, handler, key, outcome)
-	        SELECT -n, at, at, at, 1, 'cancel', -n, CASE WHEN n % 10000 = 0 THEN 'dead' ELSE 'done' END
+	        SELECT -n, at, at, at, 1, 'cancel', 1000000 + n, CASE WHEN n % 10000 = 0 THEN 'dead' ELSE 'done' END
 	        FROM generate_series(1, 300000) n,
 	             LATERAL (SELECT now() - CASE WHEN n <= 20000 THEN interval '31 days' ELSE '29 days' END AS at) AS finished`)
-	m.start("daemon", "PGDUE_MAX_CONNS=3")
+	d := m.start("daemon", "PGDUE_MAX_CONNS=3")
 	m.WaitFor("0", `SELECT count(*) FROM due.history WHERE finished_at < now() - interval '30 days' AND outcome <> 'dead'`)
 	m.Want("280002", `SELECT count(*) FROM due.history`)
 
-	m.wantFewPages(`due\.`, func() {
+	m.wantFewPages(everything, func() {
 		m.oneOfEach()
 		m.Want("30", `SELECT dead FROM due.status WHERE handler = 'cancel'`)
 		m.Exec(`SELECT due._prune()`)
+		d.want("/metrics", http.StatusOK)
 	})
 }
