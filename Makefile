@@ -5,7 +5,7 @@ MODULES := . $(patsubst %/go.mod,%,$(wildcard */go.mod))
 LINT_VERSION := v2.15.0
 LINT := bin/$(LINT_VERSION)/golangci-lint
 
-.PHONY: build demo test lint bench test-image test-clients release clean
+.PHONY: build demo test lint bench test-versions chaos test-image test-clients release clean
 
 # Builds bin/pgdue.
 build:
@@ -20,6 +20,21 @@ demo: build
 test:
 	@scripts/install-missing
 	@set -e; for module in $(MODULES); do (set -x; go -C $$module test $(ARGS) ./...); done
+
+# Runs the tests on each major version of PostgreSQL: make test-versions VERSIONS=14 PACKAGES=./scheduler
+VERSIONS ?= 14 15 16 17 18
+PACKAGES ?= ./...
+test-versions:
+	@scripts/install-missing
+	@set -e; for version in $(VERSIONS); do scripts/with-postgres $$version go test -count=1 $(ARGS) $(PACKAGES); done
+
+# Runs a shop through random faults, then checks the promises: make chaos SEED=7 TASKS=20000 FAULTS=20
+SEED ?= 1
+TASKS ?= 1000000
+FAULTS ?= 200
+chaos:
+	@scripts/install-missing postgresql pgbouncer
+	go test ./internal/chaos -v -count=1 -timeout=0 -run TestChaos -seed=$(SEED) -tasks=$(TASKS) -faults=$(FAULTS) -gap=3s $(ARGS)
 
 # Checks every module, tests included.
 lint: $(LINT)
