@@ -79,7 +79,9 @@ func TestATableThatTookAnothersNameIsFollowed(t *testing.T) {
 		CREATE TABLE copy (LIKE plans INCLUDING ALL); INSERT INTO copy TABLE plans;
 		ALTER TABLE plans RENAME TO old_plans; ALTER TABLE copy RENAME TO plans`)
 	wantProblem(s.DB, "due.backfill")
+	s.Want("0|0", `SELECT * FROM due.backfill('renew', apply => true)`)
 	s.Exec(`DELETE FROM old_plans; INSERT INTO plans VALUES (2, 'active', '2090-01-02Z')`)
+	wantProblem(s.DB, "")
 	s.Want("1|2090-01-01 00:00:00\n2|2090-01-01 00:00:00", deadlines)
 }
 
@@ -188,4 +190,24 @@ func TestTimersSurviveDumpAndRestore(t *testing.T) {
 	restored.Exec(`UPDATE orders SET status = 'paid' WHERE id = 1; INSERT INTO orders (id, status) VALUES (3, 'failed')`)
 	restored.Want("remind|2|00:15:00\ncancel|2|00:30:00\nremind|3|00:15:00", armed)
 	wantProblem(restored, "")
+}
+
+func TestARenamedEnumValueIsReported(t *testing.T) {
+	s := shopWith(t, planTimer+`CREATE TYPE state AS ENUM ('active');
+		ALTER TABLE plans ALTER status DROP DEFAULT, ALTER status TYPE state USING NULL`)
+	wantProblem(s.DB, "")
+	s.Exec(`ALTER TYPE state RENAME VALUE 'active' TO 'live'; INSERT INTO plans VALUES (1, 'live', '2090-01-02Z')`)
+	wantProblem(s.DB, `invalid input value for enum`)
+	s.Exec(`UPDATE due.handlers SET when_status = '{live}' WHERE name = 'renew'`)
+	wantProblem(s.DB, "due.backfill")
+}
+
+func TestATableMadeAnewInheritsNoTask(t *testing.T) {
+	s := shopWith(t, orderTimers+`INSERT INTO orders (id) VALUES (1); UPDATE due.tasks SET run_at = now();
+		DROP TABLE orders; CREATE TABLE orders (id int PRIMARY KEY, status text DEFAULT 'unpaid');
+		UPDATE due.timers SET delay = delay; INSERT INTO orders VALUES (1)`)
+	s.Want("2", `SELECT due.run_due()`)
+	s.Want("skipped|2", outcomes)
+	s.Want("remind|1|00:15:00\ncancel|1|00:30:00", armed)
+	wantProblem(s.DB, "")
 }

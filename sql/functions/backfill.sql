@@ -31,19 +31,22 @@ END $$;
 
 -- Withdraws a timer's tasks whose rows no longer have their deadline, and returns their keys.
 CREATE FUNCTION due._withdraw_stale(t due.timers, h due.handlers) RETURNS text[]
-LANGUAGE plpgsql SET enable_hashjoin = off SET enable_mergejoin = off SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     keys text[];
 BEGIN
+    PERFORM set_config('search_path', h._search_path, true);
     PERFORM set_config('due.withdrawal', 'the row no longer has this deadline', true);
-    -- A task that the application has moved meanwhile no longer matches, and stays.
+    -- A task that the application is moving, or has moved meanwhile, stays.
     EXECUTE format($sql$
         WITH stale AS MATERIALIZED (
             SELECT id, key, _since FROM due.tasks AS _task WHERE CASE WHEN _timer = $1 THEN NOT %s END
         ), gone AS (
-            DELETE FROM due.tasks task USING stale
-            WHERE task.id = stale.id AND ROW(task.key, task._since) IS NOT DISTINCT FROM ROW(stale.key, stale._since)
-            RETURNING task.key)
+            DELETE FROM due.tasks WHERE id = ANY (ARRAY(
+                SELECT locked.id FROM stale, LATERAL (
+                    SELECT id FROM due.tasks WHERE id = stale.id AND (key, _since) IS NOT DISTINCT FROM (stale.key, stale._since)
+                    FOR UPDATE SKIP LOCKED) AS locked))
+            RETURNING key)
         SELECT ARRAY(SELECT key FROM gone)
         $sql$, due._deadline_test(t, h)) INTO keys USING t._id;
     PERFORM set_config('due.withdrawal', '', true);
@@ -78,6 +81,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off AS
 DECLARE
     h       due.handlers := due._handler(handler);
     t       due.timers;
+    state   text;
     counted record;
 BEGIN
     IF apply THEN
@@ -86,9 +90,10 @@ BEGIN
     PERFORM due._refuse_unfit_timer(timer, h) FROM due.timers timer WHERE timer.handler = h.name;
     IF NOT FOUND THEN
         PERFORM due._refuse('handler', h.name, 'it has no timer to backfill; add one to due.timers');
-    ELSIF apply AND due._trigger_state(h._target) <> 'current' THEN
-        PERFORM due._note_gap(h._target, NULL);
-        PERFORM due._install_timers(h._target);
+    END IF;
+    state := due._trigger_state(h._target);
+    IF apply AND state <> 'current' THEN
+        PERFORM due._mend_triggers(h._target, state);
     END IF;
 
     would_arm := 0;

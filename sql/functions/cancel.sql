@@ -20,14 +20,14 @@ DECLARE
     with_timers text := due._with_timers(h, statement);
     changed     bigint;
 BEGIN
-    IF with_timers IS NULL THEN
+    PERFORM set_config('due.cancelling', pg_trigger_depth()::text, true) WHERE with_timers IS NOT NULL;
+    IF with_timers <> statement THEN
+        EXECUTE with_timers INTO changed USING runs;
+    ELSE
         EXECUTE statement USING runs;
         GET DIAGNOSTICS changed = ROW_COUNT;
-    ELSE
-        PERFORM set_config('due.cancelling', pg_trigger_depth()::text, true);
-        EXECUTE with_timers INTO changed USING runs;
-        PERFORM set_config('due.cancelling', '', true);
     END IF;
+    PERFORM set_config('due.cancelling', '', true) WHERE with_timers IS NOT NULL;
 
     IF changed = cardinality(runs) THEN
         RETURN;

@@ -1,20 +1,23 @@
 -- The trigger costs more per row than a cancel does, so a cancel tells the timers of its rows as a set.
 
--- Wraps a cancel's UPDATE in a statement that also follows it, and gives the number of rows.
--- Null leaves the work, if there is any, to the trigger.
+-- Wraps a cancel's UPDATE in a statement that also follows it, and gives the number of rows. The statement
+-- stays as it is if the timers need nothing. Null leaves the work, if there is any, to the trigger.
 CREATE FUNCTION due._with_timers(h due.handlers, statement text) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
+    spent    text := current_setting('due.spent_timer', true); -- see due._skip_stale
     timer    record;
     terms    record;
     returned text[];
     followed text[];
 BEGIN
     FOR timer IN SELECT * FROM due._timers_on(h._target) LOOP
-        IF (due._timer_flaw(timer.t, timer.h)).flaw IS NOT NULL THEN
+        CONTINUE WHEN (timer.t).handler = h.name AND (timer.t)._id::text = spent;
+        BEGIN
+            terms := due._timer_terms(timer.t, timer.h, '');
+        EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception THEN
             RETURN NULL;
-        END IF;
-        terms := due._timer_terms(timer.t, timer.h, '');
+        END;
         -- A subquery still sees the row as it was.
         returned := returned || format(
             '%2$s AS _key%1$s, %3$s AS _since%1$s, CASE WHEN %3$s IS NOT NULL THEN '
@@ -27,8 +30,10 @@ BEGIN
             (timer.t)._id, format('status is %L', h.set_status), due._write_head(timer.t, h._target));
     END LOOP;
 
-    IF returned IS NULL OR NOT due._writes_only_its_rows(h) THEN
+    IF NOT FOUND OR NOT due._can_follow_as_set(h) THEN
         RETURN NULL;
+    ELSIF returned IS NULL THEN
+        RETURN statement;
     END IF;
     -- This follows the rows before the application's AFTER triggers can write them again.
     RETURN format('WITH _cancelled AS (%s RETURNING %s) SELECT count(*), %s FROM _cancelled',
@@ -36,11 +41,12 @@ BEGIN
 END $$;
 
 -- What the application's triggers write is told apart by its depth. What a rule or a function in also_set
--- writes is not, and a parent or a partition may have timers of its own.
-CREATE FUNCTION due._writes_only_its_rows(h due.handlers) RETURNS boolean
+-- writes is not, and a parent or a partition may have timers of its own. Only the trigger needs no right to read.
+CREATE FUNCTION due._can_follow_as_set(h due.handlers) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN NOT (SELECT relhasrules OR relispartition FROM pg_catalog.pg_class WHERE oid = to_regclass(h._target))
+    RETURN has_table_privilege(h._target, 'SELECT')
+       AND NOT (SELECT relhasrules OR relispartition FROM pg_catalog.pg_class WHERE oid = to_regclass(h._target))
        AND NOT EXISTS (SELECT FROM due.timers JOIN due.handlers ON name = handler
                        WHERE _target <> h._target AND pg_partition_root(to_regclass(_target)) = to_regclass(h._target))
        AND NOT EXISTS (SELECT FROM regexp_matches(h.also_set, '([\w$]+)"?\s*\(', 'g') AS called, LATERAL (

@@ -38,13 +38,19 @@ DECLARE
     h       due.handlers := due._handler(name);
     tids    tid[] := ARRAY(SELECT (run).tid FROM (SELECT unnest(runs) AS run) AS listed WHERE (run).answer = 'done');
     recalls boolean := EXISTS (SELECT FROM due._recalls);
+    own     integer := (SELECT min(_id) FROM due.timers WHERE handler = h.name);
+    all_own boolean;
     t       due.timers;
     moved   bigint[];
     stale   bigint[];
     unknown bigint[] := '{}';
 BEGIN
-    stale := ARRAY(SELECT id FROM due.tasks task WHERE ctid = ANY (tids)
-                   AND (_origin = 'backfill' AND due._is_superseded(task) OR recalls AND due._is_recalled(_timer, key, id)));
+    SELECT coalesce(array_agg(id) FILTER (WHERE _origin = 'backfill' AND due._is_superseded(task)
+                                             OR recalls AND due._is_recalled(_timer, key, id)), '{}'),
+           bool_and(_timer IS NOT DISTINCT FROM own)
+    INTO stale, all_own FROM due.tasks task WHERE ctid = ANY (tids);
+    -- Then the cancel that follows leaves this timer nothing to withdraw.
+    PERFORM set_config('due.spent_timer', CASE WHEN all_own THEN own::text ELSE '' END, true);
 
     FOR t IN SELECT * FROM due.timers WHERE handler = h.name AND since_column IS NOT NULL LOOP
         IF (due._timer_flaw(t, h)).flaw IS NULL THEN

@@ -22,7 +22,8 @@ BEGIN
 END $$;
 
 -- Every expression that reads a column also names the table as a regclass. That has it planned anew
--- after ALTER TABLE, where it would otherwise fail on the column's old type.
+-- after ALTER TABLE, where it would otherwise fail on the column's old type. An expression is set up
+-- once per transaction, at a cost that grows with its length, so INSERT has a short one of its own.
 CREATE FUNCTION due._trigger_source(target text, OUT body text, OUT key_column text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -48,18 +49,23 @@ BEGIN
         key_column := coalesce(key_column, after.key_column);
         blocks := blocks || format($sql$
     BEGIN
-        IF (%s AND %s) IS NOT TRUE THEN
-            RAISE 'the table or its since_column was replaced';
+        IF (%1$s AND %2$s) IS NOT TRUE THEN
+            IF %1$s THEN
+                RAISE 'its since_column is of a type that it cannot read';
+            END IF;
+            RETURN NULL; -- Another table has taken this one's name.
+        ELSIF TG_OP = 'INSERT' AND %10$L IS FALSE THEN
+            writes := writes || ROW(%3$s, NULL, NULL, %6$s, %7$s, NULL)::due._write;
+        ELSE
+            writes := writes || ROW(%3$s, %4$s, %5$s, %6$s, %7$s,
+                                    CASE WHEN TG_OP = 'DELETE' THEN 'the row was deleted' ELSE %8$s END)::due._write;
         END IF;
-        writes := array_append(writes, ROW(%s,
-            %s, %s,
-            %s, %s,
-            CASE WHEN TG_OP = 'DELETE' THEN 'the row was deleted' ELSE %s END)::due._write);
     EXCEPTION WHEN OTHERS THEN
-        PERFORM due._miss(%s, SQLERRM);
+        PERFORM due._miss(%9$s, SQLERRM);
     END;$sql$,
             format(CASE WHEN partitioned THEN 'pg_partition_root(TG_RELID) = pg_partition_root(%L)' ELSE 'TG_RELID = %L::regclass' END, target),
-            after.fits, due._write_head(timer.t, target), before.key, before.since, after.key, after.since, after.reason, (timer.t)._id);
+            after.fits, due._write_head(timer.t, target), before.key, before.since, after.key, after.since, after.reason,
+            (timer.t)._id, partitioned);
     END LOOP;
 
     SELECT format('TG_OP = ''UPDATE'' AND record_image_eq(ROW(%s), ROW(%s)) AND %L::regclass IS NOT NULL',
@@ -141,6 +147,12 @@ BEGIN
     END LOOP;
 END $$;
 
+CREATE FUNCTION due._was_installed(timer integer, target text) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM pg_catalog.pg_proc
+                   WHERE proname = due._trigger_name(target)::name AND strpos(prosrc, format('due._miss(%s,', timer)) > 0)
+$$;
+
 -- missing, disabled, outdated or current.
 CREATE FUNCTION due._trigger_state(target text) RETURNS text
 LANGUAGE plpgsql AS $$
@@ -160,8 +172,9 @@ BEGIN
 END $$;
 
 -- With the caller's rights. Its lock also waits out the writers that still run the old function.
+-- "unwatched" are the timers that should have had a working trigger until now, and had none.
 -- A cancel sets due.cancelling to spare its own rows the trigger; see due._with_timers.
-CREATE FUNCTION due._attach_triggers(target text) RETURNS void
+CREATE FUNCTION due._attach_triggers(target text, unwatched integer[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     name text := due._trigger_name(target);
@@ -183,19 +196,32 @@ BEGIN
                 WHEN (current_setting('due.cancelling', true) IS DISTINCT FROM pg_trigger_depth()::text) EXECUTE FUNCTION due.%I()
             $sql$, '_' || name, rel, name || '_probe');
     END IF;
+
+    IF EXISTS (SELECT FROM (SELECT rel UNION SELECT relid FROM pg_partition_tree(rel)) AS parts (part) WHERE pg_relation_size(part) > 0) THEN
+        PERFORM due._miss(timer, 'its trigger was missing or disabled') FROM unnest(unwatched) AS timer;
+    ELSE
+        -- The keys of a dropped table's rows may come again in the one that took its place.
+        PERFORM due._recall(unwatched, NULL, 'the table was replaced');
+    END IF;
 END $$;
 
 -- Brings a table's triggers up to date. The application queues behind a lock that is being waited
 -- for, so each try is short.
 CREATE FUNCTION due._install_timers(target text) RETURNS void
 LANGUAGE plpgsql SET lock_timeout = '50ms' AS $$
+DECLARE
+    state text;
 BEGIN
     FOR try IN 1 .. 40 LOOP
         BEGIN
             PERFORM due._drop_idle_triggers();
-            IF EXISTS (SELECT FROM due._timers_on(target)) AND to_regclass(target) IS NOT NULL
-               AND due._trigger_state(target) <> 'current' THEN
-                PERFORM due._attach_triggers(target);
+            state := (SELECT due._trigger_state(target) FROM due._timers_on(target) LIMIT 1);
+            IF state = 'missing' AND to_regclass(target) IS NULL THEN
+                -- A table that was renamed still runs the function, and may get its name back.
+                PERFORM due._write_trigger_functions(target, current_user);
+            ELSIF state <> 'current' THEN
+                PERFORM due._attach_triggers(target, ARRAY(
+                    SELECT (t)._id FROM due._timers_on(target) WHERE state <> 'outdated' AND due._was_installed((t)._id, target)));
             END IF;
             RETURN;
         EXCEPTION WHEN lock_not_available THEN

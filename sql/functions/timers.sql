@@ -49,15 +49,6 @@ LANGUAGE sql STABLE AS $$
       AND NOT has_schema_privilege(proowner, relnamespace, 'USAGE')
 $$;
 
--- Installing can mend a trigger that was missing or disabled, and what it missed must not be forgotten.
-CREATE FUNCTION due._note_gap(target text, except_timer integer) RETURNS void
-LANGUAGE sql AS $$
-    SELECT due._miss((t)._id, 'its trigger was missing or disabled') FROM due._timers_on(target)
-    WHERE (t)._id IS DISTINCT FROM except_timer
-      AND to_regproc('due.' || due._trigger_name(target)) IS NOT NULL
-      AND due._trigger_state(target) IN ('missing', 'disabled')
-$$;
-
 CREATE FUNCTION due._apply_timer() RETURNS trigger
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -65,7 +56,6 @@ DECLARE
 BEGIN
     PERFORM due._lock_timers();
     PERFORM due._refuse_unfit_timer(new, h);
-    PERFORM due._note_gap(h._target, CASE WHEN new.handler IS DISTINCT FROM old.handler THEN new._id END);
     PERFORM due._install_timers(h._target);
 
     IF new.handler <> old.handler THEN
@@ -93,10 +83,7 @@ DECLARE
 BEGIN
     PERFORM due._lock_timers();
     -- The handler may be gone too, so the table is the one whose function still names this timer.
-    SELECT _target INTO target FROM due.timers JOIN due.handlers ON name = handler
-    JOIN pg_catalog.pg_proc ON proname = due._trigger_name(_target)::name
-    WHERE prosrc LIKE format('%%due._miss(%s,%%', old._id) LIMIT 1;
-    PERFORM due._note_gap(target, NULL);
+    SELECT _target INTO target FROM due.timers JOIN due.handlers ON name = handler WHERE due._was_installed(old._id, _target) LIMIT 1;
     PERFORM due._install_timers(target);
     PERFORM due._delete_timer_tasks(ARRAY[old._id], NULL, 'its timer was deleted');
     DELETE FROM due._misses WHERE timer = old._id;
@@ -136,9 +123,6 @@ BEGIN
     END IF;
     PERFORM due._lock_timers();
     PERFORM due._refuse_unfit_timer(t, new) FROM due.timers t WHERE handler = new.name;
-    IF old._target = new._target THEN
-        PERFORM due._note_gap(new._target, NULL);
-    END IF;
     PERFORM due._install_timers(target) FROM (SELECT old._target UNION SELECT new._target) AS touched (target);
     IF due._keys_changed(old, new) THEN
         PERFORM due._delete_timer_tasks(timers, NULL, 'its handler has another target or key_column');

@@ -8,6 +8,7 @@ CREATE TABLE due.timers (
     timezone     text,
     problem      text,
     _id          integer GENERATED ALWAYS AS IDENTITY CONSTRAINT timers_id UNIQUE,
+    _seen        text, -- the catalog's fingerprint when upkeep last examined the timer
     CONSTRAINT timers_pkey PRIMARY KEY (handler, delay)
 );
 

@@ -39,19 +39,22 @@ END $$;
 
 -- Withdraws a timer's tasks whose rows no longer have their deadline, and returns their keys.
 CREATE FUNCTION due._withdraw_stale(t due.timers, h due.handlers) RETURNS text[]
-LANGUAGE plpgsql SET enable_hashjoin = off SET enable_mergejoin = off SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     keys text[];
 BEGIN
+    PERFORM set_config('search_path', h._search_path, true);
     PERFORM set_config('due.withdrawal', 'the row no longer has this deadline', true);
-    -- A task that the application has moved meanwhile no longer matches, and stays.
+    -- A task that the application is moving, or has moved meanwhile, stays.
     EXECUTE format($sql$
         WITH stale AS MATERIALIZED (
             SELECT id, key, _since FROM due.tasks AS _task WHERE CASE WHEN _timer = $1 THEN NOT %s END
         ), gone AS (
-            DELETE FROM due.tasks task USING stale
-            WHERE task.id = stale.id AND ROW(task.key, task._since) IS NOT DISTINCT FROM ROW(stale.key, stale._since)
-            RETURNING task.key)
+            DELETE FROM due.tasks WHERE id = ANY (ARRAY(
+                SELECT locked.id FROM stale, LATERAL (
+                    SELECT id FROM due.tasks WHERE id = stale.id AND (key, _since) IS NOT DISTINCT FROM (stale.key, stale._since)
+                    FOR UPDATE SKIP LOCKED) AS locked))
+            RETURNING key)
         SELECT ARRAY(SELECT key FROM gone)
         $sql$, due._deadline_test(t, h)) INTO keys USING t._id;
     PERFORM set_config('due.withdrawal', '', true);
@@ -86,6 +89,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off AS
 DECLARE
     h       due.handlers := due._handler(handler);
     t       due.timers;
+    state   text;
     counted record;
 BEGIN
     IF apply THEN
@@ -94,9 +98,10 @@ BEGIN
     PERFORM due._refuse_unfit_timer(timer, h) FROM due.timers timer WHERE timer.handler = h.name;
     IF NOT FOUND THEN
         PERFORM due._refuse('handler', h.name, 'it has no timer to backfill; add one to due.timers');
-    ELSIF apply AND due._trigger_state(h._target) <> 'current' THEN
-        PERFORM due._note_gap(h._target, NULL);
-        PERFORM due._install_timers(h._target);
+    END IF;
+    state := due._trigger_state(h._target);
+    IF apply AND state <> 'current' THEN
+        PERFORM due._mend_triggers(h._target, state);
     END IF;
 
     would_arm := 0;
@@ -360,14 +365,14 @@ DECLARE
     with_timers text := due._with_timers(h, statement);
     changed     bigint;
 BEGIN
-    IF with_timers IS NULL THEN
+    PERFORM set_config('due.cancelling', pg_trigger_depth()::text, true) WHERE with_timers IS NOT NULL;
+    IF with_timers <> statement THEN
+        EXECUTE with_timers INTO changed USING runs;
+    ELSE
         EXECUTE statement USING runs;
         GET DIAGNOSTICS changed = ROW_COUNT;
-    ELSE
-        PERFORM set_config('due.cancelling', pg_trigger_depth()::text, true);
-        EXECUTE with_timers INTO changed USING runs;
-        PERFORM set_config('due.cancelling', '', true);
     END IF;
+    PERFORM set_config('due.cancelling', '', true) WHERE with_timers IS NOT NULL;
 
     IF changed = cardinality(runs) THEN
         RETURN;
@@ -2427,21 +2432,24 @@ CREATE TRIGGER withdraw_all BEFORE TRUNCATE ON due.tasks
 
 -- The trigger costs more per row than a cancel does, so a cancel tells the timers of its rows as a set.
 
--- Wraps a cancel's UPDATE in a statement that also follows it, and gives the number of rows.
--- Null leaves the work, if there is any, to the trigger.
+-- Wraps a cancel's UPDATE in a statement that also follows it, and gives the number of rows. The statement
+-- stays as it is if the timers need nothing. Null leaves the work, if there is any, to the trigger.
 CREATE FUNCTION due._with_timers(h due.handlers, statement text) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
+    spent    text := current_setting('due.spent_timer', true); -- see due._skip_stale
     timer    record;
     terms    record;
     returned text[];
     followed text[];
 BEGIN
     FOR timer IN SELECT * FROM due._timers_on(h._target) LOOP
-        IF (due._timer_flaw(timer.t, timer.h)).flaw IS NOT NULL THEN
+        CONTINUE WHEN (timer.t).handler = h.name AND (timer.t)._id::text = spent;
+        BEGIN
+            terms := due._timer_terms(timer.t, timer.h, '');
+        EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception THEN
             RETURN NULL;
-        END IF;
-        terms := due._timer_terms(timer.t, timer.h, '');
+        END;
         -- A subquery still sees the row as it was.
         returned := returned || format(
             '%2$s AS _key%1$s, %3$s AS _since%1$s, CASE WHEN %3$s IS NOT NULL THEN '
@@ -2454,8 +2462,10 @@ BEGIN
             (timer.t)._id, format('status is %L', h.set_status), due._write_head(timer.t, h._target));
     END LOOP;
 
-    IF returned IS NULL OR NOT due._writes_only_its_rows(h) THEN
+    IF NOT FOUND OR NOT due._can_follow_as_set(h) THEN
         RETURN NULL;
+    ELSIF returned IS NULL THEN
+        RETURN statement;
     END IF;
     -- This follows the rows before the application's AFTER triggers can write them again.
     RETURN format('WITH _cancelled AS (%s RETURNING %s) SELECT count(*), %s FROM _cancelled',
@@ -2463,11 +2473,12 @@ BEGIN
 END $$;
 
 -- What the application's triggers write is told apart by its depth. What a rule or a function in also_set
--- writes is not, and a parent or a partition may have timers of its own.
-CREATE FUNCTION due._writes_only_its_rows(h due.handlers) RETURNS boolean
+-- writes is not, and a parent or a partition may have timers of its own. Only the trigger needs no right to read.
+CREATE FUNCTION due._can_follow_as_set(h due.handlers) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN NOT (SELECT relhasrules OR relispartition FROM pg_catalog.pg_class WHERE oid = to_regclass(h._target))
+    RETURN has_table_privilege(h._target, 'SELECT')
+       AND NOT (SELECT relhasrules OR relispartition FROM pg_catalog.pg_class WHERE oid = to_regclass(h._target))
        AND NOT EXISTS (SELECT FROM due.timers JOIN due.handlers ON name = handler
                        WHERE _target <> h._target AND pg_partition_root(to_regclass(_target)) = to_regclass(h._target))
        AND NOT EXISTS (SELECT FROM regexp_matches(h.also_set, '([\w$]+)"?\s*\(', 'g') AS called, LATERAL (
@@ -2529,13 +2540,19 @@ DECLARE
     h       due.handlers := due._handler(name);
     tids    tid[] := ARRAY(SELECT (run).tid FROM (SELECT unnest(runs) AS run) AS listed WHERE (run).answer = 'done');
     recalls boolean := EXISTS (SELECT FROM due._recalls);
+    own     integer := (SELECT min(_id) FROM due.timers WHERE handler = h.name);
+    all_own boolean;
     t       due.timers;
     moved   bigint[];
     stale   bigint[];
     unknown bigint[] := '{}';
 BEGIN
-    stale := ARRAY(SELECT id FROM due.tasks task WHERE ctid = ANY (tids)
-                   AND (_origin = 'backfill' AND due._is_superseded(task) OR recalls AND due._is_recalled(_timer, key, id)));
+    SELECT coalesce(array_agg(id) FILTER (WHERE _origin = 'backfill' AND due._is_superseded(task)
+                                             OR recalls AND due._is_recalled(_timer, key, id)), '{}'),
+           bool_and(_timer IS NOT DISTINCT FROM own)
+    INTO stale, all_own FROM due.tasks task WHERE ctid = ANY (tids);
+    -- Then the cancel that follows leaves this timer nothing to withdraw.
+    PERFORM set_config('due.spent_timer', CASE WHEN all_own THEN own::text ELSE '' END, true);
 
     FOR t IN SELECT * FROM due.timers WHERE handler = h.name AND since_column IS NOT NULL LOOP
         IF (due._timer_flaw(t, h)).flaw IS NULL THEN
@@ -2567,46 +2584,45 @@ END $$;
 -- Noticing that the application's migrations have broken a timer, and mending what can be mended.
 
 -- Rewrites an outdated function, or attaches triggers to a table that was made anew.
--- Returns what stood in the way, or null.
-CREATE FUNCTION due._mend_triggers(target text, state text) RETURNS text
+CREATE FUNCTION due._mend_triggers(target text, state text) RETURNS void
 LANGUAGE plpgsql SET lock_timeout = '20ms' AS $$
-DECLARE
-    has_rows boolean;
 BEGIN
     IF state = 'outdated' THEN
         PERFORM due._write_trigger_functions(target, current_user);
     ELSE
-        PERFORM due._attach_triggers(target);
-        EXECUTE format('SELECT EXISTS (SELECT FROM %s)', to_regclass(target)) INTO has_rows;
-        PERFORM due._miss((t)._id, 'its trigger was missing') FROM due._timers_on(target) WHERE has_rows;
-        -- The keys of the old table's rows may come again in this one.
-        PERFORM due._recall(ARRAY(SELECT (t)._id FROM due._timers_on(target)), NULL, 'the table was replaced') WHERE NOT has_rows;
+        PERFORM due._attach_triggers(target, ARRAY(SELECT (t)._id FROM due._timers_on(target)));
     END IF;
-    RETURN NULL;
+END $$;
+
+-- What is wrong with a table's triggers, or null.
+CREATE FUNCTION due._trigger_trouble(target text, mend boolean) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    state text;
+BEGIN
+    state := due._trigger_state(target);
+    IF state = 'disabled' THEN
+        PERFORM due._miss((t)._id, 'its trigger was disabled') FROM due._timers_on(target);
+        RETURN format('its trigger is disabled; run ALTER TABLE %s ENABLE TRIGGER USER', target);
+    -- A broken timer keeps its old code, which works again the moment that the column is back.
+    ELSIF state <> 'current' AND mend
+          AND NOT EXISTS (SELECT FROM due._timers_on(target) WHERE (due._timer_flaw(t, h)).flaw IS NOT NULL) THEN
+        PERFORM due._mend_triggers(target, state);
+        RETURN NULL;
+    END IF;
+    RETURN CASE WHEN state = 'missing' THEN format('%s has lost its trigger', target) END;
 EXCEPTION WHEN OTHERS THEN
-    RETURN format('its trigger on %s is %s: %s', target, state, SQLERRM);
+    RETURN format('its trigger on %s is %s: %s', target, coalesce(state, 'out of reach'), SQLERRM);
 END $$;
 
 -- Sets the problem of each timer on a table.
 CREATE FUNCTION due._examine_timers(target text, mend boolean) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    state   text := due._trigger_state(target);
-    trouble text;
+    trouble text := due._trigger_trouble(target, mend);
     timer   record;
     said    text;
 BEGIN
-    IF state = 'disabled' THEN
-        trouble := format('its trigger is disabled; run ALTER TABLE %s ENABLE TRIGGER USER', target);
-        PERFORM due._miss((t)._id, 'its trigger was disabled') FROM due._timers_on(target);
-    -- A broken timer keeps its old code, which works again the moment that the column is back.
-    ELSIF state <> 'current' AND mend
-          AND NOT EXISTS (SELECT FROM due._timers_on(target) WHERE (due._timer_flaw(t, h)).flaw IS NOT NULL) THEN
-        trouble := due._mend_triggers(target, state);
-    ELSIF state = 'missing' THEN
-        trouble := format('%s has lost its trigger', target);
-    END IF;
-
     FOR timer IN SELECT t, unfit.* FROM due._timers_on(target), due._timer_flaw(t, h) AS unfit LOOP
         -- The trigger compares text, and so does not notice a status that no longer fits its column.
         IF timer.state LIKE '22%' THEN
@@ -2618,7 +2634,8 @@ BEGIN
         IF said IS DISTINCT FROM (timer.t).problem THEN
             UPDATE due.timers SET problem = said WHERE _id = (timer.t)._id;
             UPDATE due.handlers SET problem = due._timer_problem(name)
-            WHERE name = (timer.t).handler AND coalesce(starts_with(problem, 'timer at '), true);
+            WHERE name = (timer.t).handler AND coalesce(starts_with(problem, 'timer at '), true)
+              AND problem IS DISTINCT FROM due._timer_problem(name);
         END IF;
     END LOOP;
 END $$;
@@ -2631,16 +2648,44 @@ BEGIN
             WHERE handler = name COLLATE "C" AND problem IS NOT NULL ORDER BY delay LIMIT 1);
 END $$;
 
+-- Changes with anything in the catalog that a timer depends on, and costs far less than examining it.
+CREATE FUNCTION due._table_fingerprint(target text) RETURNS text
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    rel oid;
+BEGIN
+    rel := to_regclass(target);
+    RETURN md5(ARRAY(
+        SELECT xmin FROM pg_catalog.pg_class WHERE oid = rel
+        UNION ALL SELECT xmin FROM pg_catalog.pg_attribute WHERE attrelid = rel AND attnum > 0
+        UNION ALL SELECT xmin FROM pg_catalog.pg_index WHERE indrelid = rel
+        UNION ALL SELECT xmin FROM pg_catalog.pg_trigger WHERE tgrelid = rel
+        UNION ALL SELECT xmin FROM pg_catalog.pg_inherits WHERE inhparent = rel
+        UNION ALL SELECT e.xmin FROM pg_catalog.pg_attribute JOIN pg_catalog.pg_enum e ON enumtypid = atttypid WHERE attrelid = rel)::text);
+EXCEPTION WHEN insufficient_privilege THEN
+    RETURN NULL;
+END $$;
+
 CREATE FUNCTION due._tend_timers() RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    watched record;
+    seen    text;
 BEGIN
     IF EXISTS (SELECT FROM due._recalls) THEN
         PERFORM due._withdraw_recalled();
     END IF;
-    IF EXISTS (SELECT FROM due.timers) AND pg_try_advisory_xact_lock(due._lock_id('timers', '')) THEN
-        PERFORM due._examine_timers(_target, true)
-        FROM (SELECT DISTINCT _target FROM due.timers JOIN due.handlers ON name = handler) AS targets;
-    END IF;
+    FOR watched IN
+        SELECT _target, array_agg(_id) AS timers, array_agg(_seen) AS seen,
+               bool_and(t.problem IS NULL AND NOT EXISTS (SELECT FROM due._misses WHERE timer = _id)) AS healthy
+        FROM due.timers t JOIN due.handlers ON name = handler GROUP BY _target
+    LOOP
+        seen := due._table_fingerprint(watched._target);
+        CONTINUE WHEN watched.healthy AND seen = ALL (watched.seen);
+        EXIT WHEN NOT pg_try_advisory_xact_lock(due._lock_id('timers', ''));
+        PERFORM due._examine_timers(watched._target, true);
+        UPDATE due.timers SET _seen = seen WHERE _id = ANY (watched.timers) AND _seen IS DISTINCT FROM seen;
+    END LOOP;
 EXCEPTION WHEN lock_not_available THEN
     RETURN; -- The next round comes in a second.
 END $$;
@@ -3017,7 +3062,8 @@ BEGIN
 END $$;
 
 -- Every expression that reads a column also names the table as a regclass. That has it planned anew
--- after ALTER TABLE, where it would otherwise fail on the column's old type.
+-- after ALTER TABLE, where it would otherwise fail on the column's old type. An expression is set up
+-- once per transaction, at a cost that grows with its length, so INSERT has a short one of its own.
 CREATE FUNCTION due._trigger_source(target text, OUT body text, OUT key_column text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -3045,16 +3091,18 @@ BEGIN
     BEGIN
         IF (%s AND %s) IS NOT TRUE THEN
             RAISE 'the table or its since_column was replaced';
+        ELSIF TG_OP = 'INSERT' AND %10$L IS FALSE THEN
+            writes := writes || ROW(%3$s, NULL, NULL, %6$s, %7$s, NULL)::due._write;
+        ELSE
+            writes := writes || ROW(%3$s, %4$s, %5$s, %6$s, %7$s,
+                                    CASE WHEN TG_OP = 'DELETE' THEN 'the row was deleted' ELSE %8$s END)::due._write;
         END IF;
-        writes := array_append(writes, ROW(%s,
-            %s, %s,
-            %s, %s,
-            CASE WHEN TG_OP = 'DELETE' THEN 'the row was deleted' ELSE %s END)::due._write);
     EXCEPTION WHEN OTHERS THEN
-        PERFORM due._miss(%s, SQLERRM);
+        PERFORM due._miss(%9$s, SQLERRM);
     END;$sql$,
             format(CASE WHEN partitioned THEN 'pg_partition_root(TG_RELID) = pg_partition_root(%L)' ELSE 'TG_RELID = %L::regclass' END, target),
-            after.fits, due._write_head(timer.t, target), before.key, before.since, after.key, after.since, after.reason, (timer.t)._id);
+            after.fits, due._write_head(timer.t, target), before.key, before.since, after.key, after.since, after.reason,
+            (timer.t)._id, partitioned);
     END LOOP;
 
     SELECT format('TG_OP = ''UPDATE'' AND record_image_eq(ROW(%s), ROW(%s)) AND %L::regclass IS NOT NULL',
@@ -3136,6 +3184,12 @@ BEGIN
     END LOOP;
 END $$;
 
+CREATE FUNCTION due._was_installed(timer integer, target text) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM pg_catalog.pg_proc
+                   WHERE proname = due._trigger_name(target)::name AND strpos(prosrc, format('due._miss(%s,', timer)) > 0)
+$$;
+
 -- missing, disabled, outdated or current.
 CREATE FUNCTION due._trigger_state(target text) RETURNS text
 LANGUAGE plpgsql AS $$
@@ -3155,8 +3209,9 @@ BEGIN
 END $$;
 
 -- With the caller's rights. Its lock also waits out the writers that still run the old function.
+-- "unwatched" are the timers that should have had a working trigger until now, and had none.
 -- A cancel sets due.cancelling to spare its own rows the trigger; see due._with_timers.
-CREATE FUNCTION due._attach_triggers(target text) RETURNS void
+CREATE FUNCTION due._attach_triggers(target text, unwatched integer[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     name text := due._trigger_name(target);
@@ -3178,19 +3233,32 @@ BEGIN
                 WHEN (current_setting('due.cancelling', true) IS DISTINCT FROM pg_trigger_depth()::text) EXECUTE FUNCTION due.%I()
             $sql$, '_' || name, rel, name || '_probe');
     END IF;
+
+    IF EXISTS (SELECT FROM (SELECT rel UNION SELECT relid FROM pg_partition_tree(rel)) AS parts (part) WHERE pg_relation_size(part) > 0) THEN
+        PERFORM due._miss(timer, 'its trigger was missing or disabled') FROM unnest(unwatched) AS timer;
+    ELSE
+        -- The keys of a dropped table's rows may come again in the one that took its place.
+        PERFORM due._recall(unwatched, NULL, 'the table was replaced');
+    END IF;
 END $$;
 
 -- Brings a table's triggers up to date. The application queues behind a lock that is being waited
 -- for, so each try is short.
 CREATE FUNCTION due._install_timers(target text) RETURNS void
 LANGUAGE plpgsql SET lock_timeout = '50ms' AS $$
+DECLARE
+    state text;
 BEGIN
     FOR try IN 1 .. 40 LOOP
         BEGIN
             PERFORM due._drop_idle_triggers();
-            IF EXISTS (SELECT FROM due._timers_on(target)) AND to_regclass(target) IS NOT NULL
-               AND due._trigger_state(target) <> 'current' THEN
-                PERFORM due._attach_triggers(target);
+            state := (SELECT due._trigger_state(target) FROM due._timers_on(target) LIMIT 1);
+            IF state = 'missing' AND to_regclass(target) IS NULL THEN
+                -- A table that was renamed still runs the function, and may get its name back.
+                PERFORM due._write_trigger_functions(target, current_user);
+            ELSIF state <> 'current' THEN
+                PERFORM due._attach_triggers(target, ARRAY(
+                    SELECT (t)._id FROM due._timers_on(target) WHERE state <> 'outdated' AND due._was_installed((t)._id, target)));
             END IF;
             RETURN;
         EXCEPTION WHEN lock_not_available THEN
@@ -3254,15 +3322,6 @@ LANGUAGE sql STABLE AS $$
       AND NOT has_schema_privilege(proowner, relnamespace, 'USAGE')
 $$;
 
--- Installing can mend a trigger that was missing or disabled, and what it missed must not be forgotten.
-CREATE FUNCTION due._note_gap(target text, except_timer integer) RETURNS void
-LANGUAGE sql AS $$
-    SELECT due._miss((t)._id, 'its trigger was missing or disabled') FROM due._timers_on(target)
-    WHERE (t)._id IS DISTINCT FROM except_timer
-      AND to_regproc('due.' || due._trigger_name(target)) IS NOT NULL
-      AND due._trigger_state(target) IN ('missing', 'disabled')
-$$;
-
 CREATE FUNCTION due._apply_timer() RETURNS trigger
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -3270,7 +3329,6 @@ DECLARE
 BEGIN
     PERFORM due._lock_timers();
     PERFORM due._refuse_unfit_timer(new, h);
-    PERFORM due._note_gap(h._target, CASE WHEN new.handler IS DISTINCT FROM old.handler THEN new._id END);
     PERFORM due._install_timers(h._target);
 
     IF new.handler <> old.handler THEN
@@ -3298,10 +3356,7 @@ DECLARE
 BEGIN
     PERFORM due._lock_timers();
     -- The handler may be gone too, so the table is the one whose function still names this timer.
-    SELECT _target INTO target FROM due.timers JOIN due.handlers ON name = handler
-    JOIN pg_catalog.pg_proc ON proname = due._trigger_name(_target)::name
-    WHERE prosrc LIKE format('%%due._miss(%s,%%', old._id) LIMIT 1;
-    PERFORM due._note_gap(target, NULL);
+    SELECT _target INTO target FROM due.timers JOIN due.handlers ON name = handler WHERE due._was_installed(old._id, _target) LIMIT 1;
     PERFORM due._install_timers(target);
     PERFORM due._delete_timer_tasks(ARRAY[old._id], NULL, 'its timer was deleted');
     DELETE FROM due._misses WHERE timer = old._id;
@@ -3341,9 +3396,6 @@ BEGIN
     END IF;
     PERFORM due._lock_timers();
     PERFORM due._refuse_unfit_timer(t, new) FROM due.timers t WHERE handler = new.name;
-    IF old._target = new._target THEN
-        PERFORM due._note_gap(new._target, NULL);
-    END IF;
     PERFORM due._install_timers(target) FROM (SELECT old._target UNION SELECT new._target) AS touched (target);
     IF due._keys_changed(old, new) THEN
         PERFORM due._delete_timer_tasks(timers, NULL, 'its handler has another target or key_column');
