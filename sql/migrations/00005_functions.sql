@@ -3089,8 +3089,11 @@ BEGIN
         key_column := coalesce(key_column, after.key_column);
         blocks := blocks || format($sql$
     BEGIN
-        IF (%s AND %s) IS NOT TRUE THEN
-            RAISE 'the table or its since_column was replaced';
+        IF (%1$s AND %2$s) IS NOT TRUE THEN
+            IF %1$s THEN
+                RAISE 'its since_column is of a type that it cannot read';
+            END IF;
+            RETURN NULL; -- Another table has taken this one's name.
         ELSIF TG_OP = 'INSERT' AND %10$L IS FALSE THEN
             writes := writes || ROW(%3$s, NULL, NULL, %6$s, %7$s, NULL)::due._write;
         ELSE
