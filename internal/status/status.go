@@ -12,7 +12,7 @@ const (
 	// leastCap is enough for an exact count of a quiet handler.
 	leastCap = 50
 	// budget is shared by the handlers that have more than that.
-	budget = 200_000
+	budget = 100_000
 )
 
 // Handler is a row of due.status.

@@ -28,5 +28,5 @@ func TestCrowdedHandlersShareTheCounting(t *testing.T) {
 	want(1000, false)
 
 	db.Exec(`INSERT INTO due.tasks (handler) SELECT name FROM due.handlers, generate_series(1, 60)`)
-	want(600, true)
+	want(300, true)
 }
