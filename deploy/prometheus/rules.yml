@@ -35,7 +35,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.handler }} cannot run; pgdue doctor says why."
+          summary: "{{ $labels.handler }} has a problem; pgdue doctor says what."
 
       - alert: PgdueHandlerBraked
         expr: max by (job, handler) (pgdue_handler_braked)

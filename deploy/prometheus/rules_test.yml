@@ -83,7 +83,7 @@ tests:
         alertname: PgdueHandlerProblem
         exp_alerts:
           - exp_labels: {job: pgdue, handler: broken, severity: critical}
-            exp_annotations: {summary: "broken cannot run; pgdue doctor says why."}
+            exp_annotations: {summary: "broken has a problem; pgdue doctor says what."}
       - eval_time: 0m
         alertname: PgdueHandlerBraked
         exp_alerts:

@@ -17,7 +17,7 @@ type doctorCommand struct {
 }
 
 func (doctorCommand) Help() string {
-	return "Checks the schema, rights, handlers, daemons, indexes, vacuum and the oldest snapshot, and changes nothing. " +
+	return "Checks the schema, rights, handlers, timers, schedules, daemons, indexes, vacuum and the oldest snapshot, and changes nothing. " +
 		"Run it with the daemon's DATABASE_URL, since it checks the rights of the role that it connects as. " +
 		"It exits with 1 if it finds a fault; a warning leaves the exit code 0."
 }

@@ -43,6 +43,8 @@ var checks = []struct{ name, allWell string }{
 	{"schema", "it is up to date, and its triggers are on"},
 	{"rights", "this role has the rights that a daemon needs in the schema due"},
 	{"handlers", "none has a problem, is paused or is behind"},
+	{"timers", "none has a problem"},
+	{"schedules", "none has a problem"},
 	{"daemons", "every handler has a live daemon"},
 	{"indexes", "all are there and valid"},
 	{"vacuum", "it is keeping up"},

@@ -141,6 +141,23 @@ func TestDaemons(t *testing.T) {
 	p.waitFor(doctor.Fault, "o'clock is 02:0")
 }
 
+func TestTimersAndSchedules(t *testing.T) {
+	t.Parallel()
+	p := newPatient(t, pgtest.New(t))
+	p.db.Exec(`INSERT INTO due.timers (handler, delay) VALUES ('o''clock', '1 hour')`)
+	p.wantNoFault()
+	p.db.Exec(`ALTER TABLE "Shop".orders RENAME status TO state`)
+	p.waitFor(doctor.Fault, "o'clock, timer at")
+
+	p.db.Exec(`INSERT INTO "Shop".orders VALUES (1, '1', 'unpaid'); ALTER TABLE "Shop".orders RENAME state TO status`)
+	p.db.Daemon()
+	p.cure(doctor.Fault, "were missed")
+	p.db.Want("1", `SELECT key FROM due.tasks`)
+
+	p.db.Exec(`INSERT INTO due.schedules (name, cron, handler, key) VALUES ('leap', '0 0 30 2 *', 'o''clock', 1)`)
+	p.waitFor(doctor.Fault, "leap makes no tasks")
+}
+
 func TestVacuum(t *testing.T) {
 	t.Parallel()
 	db, _ := pgtest.OwnServer(t, map[string]string{"autovacuum": "off"})

@@ -19,7 +19,7 @@ var (
 	databaseDesc = prometheus.NewDesc("pgdue_database_up", "1 if this scrape could read the database.", nil, nil)
 	tasksDesc    = byHandler("pgdue_tasks", "Tasks in each state, across all daemons. Waiting includes due.", "state")
 	lagDesc      = byHandler("pgdue_lag_seconds", "How long the oldest due task has been due.")
-	problemDesc  = byHandler("pgdue_handler_problem", "1 if the handler cannot run until it is mended.")
+	problemDesc  = byHandler("pgdue_handler_problem", "1 if the handler, or one of its timers, has a problem.")
 
 	// These are rare, and left out while they do not hold.
 	cappedDesc   = byHandler("pgdue_tasks_capped", "The number at which a count of pgdue_tasks stopped.")

@@ -1,6 +1,8 @@
 WITH examined AS MATERIALIZED (
     -- Tried afresh: the column problem is only as new as the last daemon's word.
-    SELECT h.*, due._problem(h) AS found, s.lag, s.dead, s.last_seen > now() - interval '10 seconds' AS served
+    SELECT h.*, due._problem(h) AS found, s.lag, s.dead,
+           CASE WHEN NOT starts_with(h.problem, 'timer at ') THEN h.problem END AS reported, -- timers have their own check
+           s.last_seen > now() - interval '10 seconds' AS served
     FROM due.handlers h JOIN due._status(1) s ON s.handler COLLATE "C" = h.name
 ), broken AS MATERIALIZED (
     -- Looked up in the catalog, since to_regclass fails on a schema that this role may not use.
@@ -11,9 +13,9 @@ WITH examined AS MATERIALIZED (
     LEFT JOIN pg_proc callee
            ON callee.proname = (parse_ident(_call, false))[2]::name
           AND callee.pronamespace = to_regnamespace(quote_ident((parse_ident(_call, false))[1]))
-    WHERE coalesce(found, problem) IS NOT NULL
+    WHERE coalesce(found, reported) IS NOT NULL
 ), findings (name, level, message, sql) AS (
-    SELECT name, 'fault', format('%s cannot run: %s', name, coalesce(found, problem)), coalesce(string_agg(DISTINCT mend, E'\n'), '')
+    SELECT name, 'fault', format('%s cannot run: %s', name, coalesce(found, reported)), coalesce(string_agg(DISTINCT mend, E'\n'), '')
     FROM broken LEFT JOIN LATERAL (
         SELECT format('GRANT USAGE ON SCHEMA %s TO %I;', schema::regnamespace, current_user)
         FROM unnest(ARRAY[relnamespace, pronamespace]) AS schema WHERE NOT has_schema_privilege(schema, 'USAGE')
@@ -29,7 +31,7 @@ WITH examined AS MATERIALIZED (
         UNION ALL
         SELECT format('CREATE INDEX CONCURRENTLY ON %s (%I);', _target, key_column) WHERE found LIKE '%key_column%has no index%'
     ) AS mends (mend) ON found IS NOT NULL
-    GROUP BY name, found, problem
+    GROUP BY name, found, reported
     UNION ALL
     SELECT name, CASE WHEN braked_at IS NULL THEN 'warning' ELSE 'fault' END,
            CASE WHEN braked_at IS NULL THEN format('%s is paused', name)
@@ -42,7 +44,7 @@ WITH examined AS MATERIALIZED (
            format('%s is %s behind%s', name, date_trunc('second', lag),
                   CASE WHEN rate_limit IS NOT NULL THEN format(', under a rate_limit of %s in %s', rate_limit, rate_period)
                        ELSE '; if its action is slow, raise its concurrency or add daemons' END), ''
-    FROM examined WHERE lag > @patience::interval AND served AND NOT paused AND coalesce(found, problem) IS NULL
+    FROM examined WHERE lag > @patience::interval AND served AND NOT paused AND coalesce(found, reported) IS NULL
     UNION ALL
     SELECT name, 'warning',
            format('%s has dead tasks; replay them once the cause is gone. The latest: %s', name,
