@@ -169,5 +169,5 @@ func TestVacuum(t *testing.T) {
 	db.Pool.Reset() // a session reports its counts when it ends
 	p.cure(doctor.Warning, "due.history has about 60000 dead rows")
 	p.cure(doctor.Fault, "autovacuum is off")
-	p.cure(doctor.Warning, "fsync is off")
+	p.waitFor(doctor.Warning, "fsync is off")
 }
