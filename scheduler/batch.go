@@ -84,7 +84,7 @@ func (r *runner) untilAnotherBatch(def *definition) time.Duration {
 		return 0
 	case running == def.Concurrency || def.Ordered || def.RateLimit > 0:
 		return forever
-	case r.backlog && running < backlogBatches && time.Now().After(r.pace.crowdedUntil):
+	case r.backlog && running < backlogBatches:
 		return 0
 	default:
 		return slowBatch - time.Since(r.batches.lastStart)
@@ -94,8 +94,8 @@ func (r *runner) untilAnotherBatch(def *definition) time.Duration {
 func (r *runner) runBatch(def *definition, s scan, ran plan) {
 	var result progress
 	var p pipeline
-	p.transaction(ran.timeout, lockTimeout, selectProgress+`due._batch($1, $2, $3, $4, $5, $6, $7, $8, $9)`,
-		r.name, def.Revision, s.priority, s.from.at, s.from.id, ran.size, ran.careful, ran.alone, r.traced()).QueryRow(result.scan)
+	p.transaction(ran.timeout, lockTimeout, selectProgress+`due._batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
+		r.name, def.Revision, s.priority, s.from.at, s.from.id, ran.size, ran.careful, ran.alone, ran.crowded, r.traced()).QueryRow(result.scan)
 	err := r.db.send(r.working.ctx, &p)
 	r.connections.release(ran.alone)
 

@@ -9,8 +9,8 @@ const (
 	batchLimit = 200 * time.Millisecond
 	firstSize  = 16
 	maxSize    = 5000
-	// After its batches have met on a lock, a handler runs one at a time for this long.
-	crowdedFor = 2 * time.Second
+	// After its batches have met on a lock, a handler's calls take turns for this long.
+	crowdedFor = 5 * time.Second
 )
 
 // pace decides how the next batch or claim of a handler is run, from how the last ones went.
@@ -26,16 +26,16 @@ type pace struct {
 
 // plan is how one batch or claim is run.
 type plan struct {
-	size           int
-	alone, careful bool
-	timeout        time.Duration
+	size                    int
+	alone, careful, crowded bool
+	timeout                 time.Duration
 }
 
 func (p *pace) plan(def *definition) plan {
 	if p.alone {
 		return plan{size: 1, alone: true, careful: true, timeout: max(def.Timeout, batchLimit/4)}
 	}
-	return plan{size: p.size, careful: p.careful > 0, timeout: min(batchLimit, max(def.Timeout, batchLimit/4))}
+	return plan{size: p.size, careful: p.careful > 0, crowded: time.Now().Before(p.crowdedUntil), timeout: min(batchLimit, max(def.Timeout, batchLimit/4))}
 }
 
 func (p *pace) succeeded(ran plan, result *progress) {

@@ -128,9 +128,9 @@ BEGIN
 END $$;
 
 -- One batch of the daemon's. "alone" gives its one task the handler's whole timeout, which the
--- daemon has set as the statement's.
+-- daemon has set as the statement's. "crowded" says that earlier batches have met on a lock.
 CREATE FUNCTION due._batch(handler text, revision bigint, queue integer, from_at timestamptz, from_id bigint, most integer,
-                           careful boolean, alone boolean, traced boolean DEFAULT false)
+                           careful boolean, alone boolean, crowded boolean, traced boolean)
 RETURNS due._progress LANGUAGE plpgsql AS $$
 DECLARE
     started   timestamptz := clock_timestamp();
@@ -158,6 +158,9 @@ BEGIN
     END IF;
 
     picked_at := clock_timestamp();
+    IF crowded THEN
+        PERFORM set_config('due.crowded', 'true', true);
+    END IF;
     parents := CASE WHEN traced THEN due._traceparents(runs) END;
     ran := due._run_inside(h, runs, careful, picked_at + '25 ms', CASE WHEN alone THEN statement_timestamp() + h.timeout END);
     -- The commit would run these with no timeout.

@@ -23,6 +23,13 @@ BEGIN
     WHERE history.id = returned.id AND finished_at = finished AND returned.result IS NOT NULL;
 END $$;
 
+-- Calls that want the same rows, such as a product's stock, would only undo each other's batches.
+-- Taking turns, one batch still does its other work while another makes its calls.
+CREATE FUNCTION due._wait_for_turn_to_call(h due.handlers) RETURNS void
+LANGUAGE sql SET lock_timeout = '60ms' AS $$
+    SELECT pg_advisory_xact_lock(due._lock_id('calls', h.name))
+$$;
+
 -- The tasks are in history by now, so the function sees them as finished, and may
 -- schedule or withdraw tasks of the same key.
 CREATE FUNCTION due._call(h due.handlers, runs due._run[], finished timestamptz) RETURNS void
@@ -30,6 +37,9 @@ LANGUAGE plpgsql AS $$
 DECLARE
     results jsonb[];
 BEGIN
+    IF current_setting('due.crowded', true) = 'true' THEN
+        PERFORM due._wait_for_turn_to_call(h);
+    END IF;
     EXECUTE due._call_statement(h) INTO results USING runs;
     IF array_remove(results, NULL) <> '{}' THEN
         PERFORM due._record_results(runs, results, finished);

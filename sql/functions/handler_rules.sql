@@ -3,7 +3,7 @@
 CREATE FUNCTION due._kind_flaw(h due.handlers) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT CASE
-        WHEN h.name IS NULL OR h.name !~ '^[^\s,[:cntrl:]]([^,[:cntrl:]]*[^\s,[:cntrl:]])?$' OR octet_length(h.name) > 128 THEN
+        WHEN h.name IS NULL OR h.name !~ E'^[^\\s,[:cntrl:]]([^,[:cntrl:]]*[^\\s,[:cntrl:]])?$' OR octet_length(h.name) > 128 THEN
             'give a name of 1 to 128 bytes, with no comma and no space at either end'
         WHEN (h.kind IN ('cancel', 'remind', 'run')) IS NOT TRUE THEN format('kind is %L; give cancel, remind or run', h.kind)
         WHEN h.kind = 'run' AND num_nonnulls(h.target, h.key_column, h.when_status, h.condition) > 0 THEN
@@ -27,14 +27,14 @@ $$;
 CREATE FUNCTION due._action_flaw(h due.handlers) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT CASE
-        WHEN h.url !~* '^((https?|amqps?)://[^/?#\s]|\$\{\w+\})' OR h.url ~ '\s' THEN
+        WHEN h.url !~* E'^((https?|amqps?)://[^/?#\\s]|\\$\\{\\w+\\})' OR h.url ~ E'\\s' THEN
             'url must start with http://, https://, amqp:// or amqps:// and a host, and hold no space'
-        WHEN substring(h.url FROM '^\w+://[^/?#:]*:([^/?#]*)@') !~ '^(\$\{\w+\})*$' THEN
+        WHEN substring(h.url FROM E'^\\w+://[^/?#:]*:([^/?#]*)@') !~ E'^(\\$\\{\\w+\\})*$' THEN
             'url holds a password; write ${NAME} in its place, and set PGDUE_SECRET_NAME for the daemon'
         WHEN h.url ~* '^http' AND h.secret IS NULL THEN
             'an http url needs secret: SHOP to sign with PGDUE_SECRET_SHOP, or none to send unsigned'
         WHEN h.url ~* '^amqp' AND lower(h.secret) <> 'none' THEN 'an amqp message is not signed; leave out secret'
-        WHEN h.secret !~ '^\w{1,100}$' OR h.secret ~* '^whsec_' THEN
+        WHEN h.secret !~ E'^\\w{1,100}$' OR h.secret ~* '^whsec_' THEN
             'secret must be a name, not the secret itself: SHOP signs with PGDUE_SECRET_SHOP'
         WHEN h.url IS NULL AND (h.secret IS NOT NULL OR h.raw_body) THEN 'secret and raw_body need a url'
         WHEN h.headers IS NOT NULL AND h.url IS NULL AND h.email_to IS NULL THEN 'headers need a url or email_to'
@@ -45,7 +45,7 @@ LANGUAGE sql STABLE AS $$
             'email_to needs email_subject, and email_text or email_html'
         ELSE (SELECT format('header "%s" must have a name without spaces or colons, and a string on one line as its value', key)
               FROM jsonb_each(h.headers)
-              WHERE key !~ '^[!#$%&''*+.^_`|~0-9A-Za-z-]+$' OR jsonb_typeof(value) <> 'string' OR value #>> '{}' ~ '[\r\n]'
+              WHERE key !~ '^[!#$%&''*+.^_`|~0-9A-Za-z-]+$' OR jsonb_typeof(value) <> 'string' OR value #>> '{}' ~ E'[\\r\\n]'
               LIMIT 1)
     END
 $$;

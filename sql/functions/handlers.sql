@@ -47,7 +47,7 @@ BEGIN
     SELECT string_agg(quote_ident(attname), ' and ') INTO stale FROM pg_catalog.pg_attribute
     WHERE attrelid = h._target::regclass AND attnum > 0 AND attgenerated = ''
       AND attname ~* '^((updated|modified)_?(at|on)|(lock_?|row_?)?version)$'
-      AND coalesce(h.also_set, '') !~* ('\m' || attname || '\M');
+      AND coalesce(h.also_set, '') !~* (E'\\m' || attname || E'\\M');
     IF stale IS NOT NULL THEN
         RAISE NOTICE 'handler "%": a cancel will not change % of %', h.name, stale, h.target
             USING HINT = 'Unless a trigger keeps it current, add it to also_set.';
@@ -69,7 +69,7 @@ BEGIN
     h._target := CASE WHEN h.target = was.target AND to_regclass(was._target) IS NOT NULL THEN was._target
                       WHEN h.target IS NOT NULL THEN due._qualified_table(h.target) END;
     h._call := CASE WHEN h.call = was.call AND was.problem IS NULL THEN was._call
-                    WHEN h.call IS NOT NULL THEN (due._callee(h.call)).name || coalesce(substring(h.call FROM '\([^(]*\)$'), '') END;
+                    WHEN h.call IS NOT NULL THEN (due._callee(h.call)).name || coalesce(substring(h.call FROM E'\\([^(]*\\)$'), '') END;
 
     -- Left out on a table that has a status, it would remind about paid orders too.
     IF h.kind = 'remind' AND h.when_status IS NULL AND h.condition IS NULL AND EXISTS (

@@ -39,5 +39,5 @@ END $$;
 
 CREATE FUNCTION due._one_line(message text) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$
-    SELECT regexp_replace(left(message, 1000), '\s*[\n\r]\s*', ' ', 'g')
+    SELECT regexp_replace(left(message, 1000), E'\\s*[\\n\\r]\\s*', ' ', 'g')
 $$;

@@ -11,7 +11,7 @@ BEGIN
     PERFORM due._refuse('schedule', new.name, CASE
         WHEN (octet_length(new.name) BETWEEN 1 AND 128) IS NOT TRUE THEN 'give a name of 1 to 128 bytes'
         WHEN octet_length(new.cron) > 1000 THEN format('cron is %s bytes; the most is 1000', octet_length(new.cron))
-        WHEN (new.cron ~ '^@|^(\S+\s+){4}\S') IS NOT TRUE THEN
+        WHEN (new.cron ~ E'^@|^(\\S+\\s+){4}\\S') IS NOT TRUE THEN
             format('cron is %L; give 5 fields as in ''30 2 * * *'', 6 with seconds first, ''@daily'' or ''@every 90s''', new.cron)
         WHEN (new.missed IN ('once', 'all', 'skip')) IS NOT TRUE THEN format('missed is %L; give once, all or skip', new.missed)
         WHEN new.key IS NULL AND h.target IS NOT NULL THEN 'key is null; give the key of a row of ' || h.target

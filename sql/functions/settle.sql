@@ -63,23 +63,25 @@ DECLARE
     followed boolean := due._is_followed(h);
     ids      bigint[];
 BEGIN
-    WITH gone AS (
-        DELETE FROM due.tasks t USING (SELECT unnest(runs) AS run) AS listed
-        WHERE t.ctid = (run).tid
-        RETURNING t.*, (run).answer, (run).detail, CASE WHEN attempted THEN (run).data END AS result,
-                  (run).answer IN ('done', 'dead') OR attempted AND (run).answer = 'skipped' AS charged
-    ), recorded AS (
+    -- A copy and a delete cost less than DELETE ... RETURNING, which would store every row on the way.
+    WITH recorded AS (
         INSERT INTO due.history (id, run_at, created_at, finished_at, attempt, priority, handler, key, outcome, detail,
                                  result, errors, payload, expires_at, idempotency_key, traceparent, last_error, cause,
                                  _renewed_at, _origin, _timer, _since)
-        SELECT id, coalesce(_set_for, run_at), created_at, at, attempt + charged::integer, priority, handler, key, answer, detail,
-               result, CASE WHEN answer = 'dead' THEN due._with_error(_errors, attempt + 1, detail, at) ELSE coalesce(_errors, '[]') END,
+        SELECT id, coalesce(_set_for, run_at), created_at, at,
+               attempt + (answer IN ('done', 'dead') OR attempted AND answer = 'skipped')::integer,
+               priority, handler, key, answer, detail, result,
+               CASE WHEN answer = 'dead' THEN due._with_error(_errors, attempt + 1, detail, at) ELSE coalesce(_errors, '[]') END,
                payload, expires_at, idempotency_key, traceparent, CASE WHEN answer = 'dead' THEN detail ELSE last_error END, cause,
                _renewed_at, _origin, _timer, _since
-        FROM gone
+        FROM (SELECT (run).tid, (run).answer, (run).detail, CASE WHEN attempted THEN (run).data END AS result
+              FROM (SELECT unnest(runs) AS run) AS listed OFFSET 0) AS r
+        JOIN due.tasks t ON t.ctid = r.tid
         WHERE h.record_done OR answer <> 'done' OR followed OR idempotency_key IS NOT NULL
-        RETURNING id, idempotency_key)
-    SELECT array_agg(id) INTO ids FROM recorded WHERE followed OR idempotency_key IS NOT NULL;
+        RETURNING CASE WHEN followed OR idempotency_key IS NOT NULL THEN id END AS id)
+    SELECT array_agg(id) INTO ids FROM recorded WHERE id IS NOT NULL;
+
+    DELETE FROM due.tasks WHERE ctid = ANY (ARRAY(SELECT (unnest(runs)).tid));
     RETURN ids;
 END $$;
 

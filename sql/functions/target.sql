@@ -69,7 +69,7 @@ CREATE FUNCTION due._callee(call text, OUT name text, OUT key_type text, OUT tak
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     parts   text[] := parse_ident(call, false);
-    exact   oid    := CASE WHEN call ~ '\(\s*[^\s)].*\)$' THEN coalesce(to_regprocedure(call), 0) END;
+    exact   oid    := CASE WHEN call ~ E'\\(\\s*[^\\s)].*\\)$' THEN coalesce(to_regprocedure(call), 0) END;
     matches integer;
     usable  boolean;
 BEGIN

@@ -49,7 +49,7 @@ BEGIN
        AND NOT (SELECT relhasrules OR relispartition FROM pg_catalog.pg_class WHERE oid = to_regclass(h._target))
        AND NOT EXISTS (SELECT FROM due.timers JOIN due.handlers ON name = handler
                        WHERE _target <> h._target AND pg_partition_root(to_regclass(_target)) = to_regclass(h._target))
-       AND NOT EXISTS (SELECT FROM regexp_matches(h.also_set, '([\w$]+)"?\s*\(', 'g') AS called, LATERAL (
+       AND NOT EXISTS (SELECT FROM regexp_matches(h.also_set, E'([\\w$]+)"?\\s*\\(', 'g') AS called, LATERAL (
                            SELECT FROM pg_catalog.pg_proc
                            WHERE proname IN (called[1]::name, lower(called[1])::name) AND provolatile = 'v'
                              AND pronamespace <> 'pg_catalog'::regnamespace LIMIT 1) AS volatile);

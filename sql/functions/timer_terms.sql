@@ -59,7 +59,7 @@ CREATE FUNCTION due._listed_test(h due.handlers, status text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     type   text := due._plain_type(h, h.status_column);
-    folded text := CASE WHEN type ~ '\mcitext$' THEN 'pg_catalog.lower(%s)' ELSE '%s' END;
+    folded text := CASE WHEN type ~ E'\\mcitext$' THEN 'pg_catalog.lower(%s)' ELSE '%s' END;
     listed text[];
 BEGIN
     EXECUTE format('SELECT ARRAY(SELECT %s FROM unnest(%L::%s[]) AS status)',

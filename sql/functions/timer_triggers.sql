@@ -140,7 +140,7 @@ DECLARE
     idle regprocedure;
 BEGIN
     FOR idle IN
-        SELECT oid FROM pg_proc WHERE pronamespace = 'due'::regnamespace AND proname LIKE '\_due\_timers\_%' AND NOT EXISTS (
+        SELECT oid FROM pg_proc WHERE pronamespace = 'due'::regnamespace AND proname LIKE E'\\_due\\_timers\\_%' AND NOT EXISTS (
             SELECT FROM due.timers JOIN due.handlers ON name = handler WHERE starts_with(proname, due._trigger_name(_target)))
     LOOP
         EXECUTE format('DROP FUNCTION %s CASCADE', idle);

@@ -58,7 +58,7 @@ BEGIN
     new.topic := btrim(new.topic);
     PERFORM due._handler(new.handler);
     IF new.topic LIKE 'due.%' AND new.topic <> 'due.dead'
-       AND NOT EXISTS (SELECT FROM due.handlers WHERE name = substring(new.topic FROM '^due\.(.*)\.[a-z]+$')
+       AND NOT EXISTS (SELECT FROM due.handlers WHERE name = substring(new.topic FROM E'^due\\.(.*)\\.[a-z]+$')
                                                   AND new.topic = ANY (due._outcome_topics(name))) THEN
         known := ARRAY(SELECT unnest(due._outcome_topics(name)) FROM due.handlers) || 'due.dead'::text;
         PERFORM due._refuse('topic', new.topic, 'this is not due.<handler>.<outcome> or due.dead' || due._did_you_mean(new.topic, known));

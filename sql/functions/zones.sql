@@ -12,12 +12,12 @@ BEGIN
         zone := NULL;
     END;
     -- The setting also takes POSIX rules, in which UTC+8 lies west of Greenwich. They all hold a digit.
-    IF zone !~ not_zones AND zone ~ '^(\D+|(Etc/)?GMT[+-]?0|Etc/GMT[+-]\d+|EST5EDT|CST6CDT|MST7MDT|PST8PDT)$' THEN
+    IF zone !~ not_zones AND zone ~ E'^(\\D+|(Etc/)?GMT[+-]?0|Etc/GMT[+-]\\d+|EST5EDT|CST6CDT|MST7MDT|PST8PDT)$' THEN
         -- AT TIME ZONE would read these four as abbreviations, which have no summer time.
         RETURN CASE zone WHEN 'CET' THEN 'Europe/Brussels' WHEN 'MET' THEN 'Europe/Brussels'
                          WHEN 'EET' THEN 'Europe/Athens' WHEN 'WET' THEN 'Europe/Lisbon' ELSE zone END;
     END IF;
     RAISE invalid_parameter_value USING MESSAGE = format('timezone %L is not an IANA name such as Europe/Paris or UTC%s', left(name, 100),
-        CASE WHEN name !~ '\d' THEN due._did_you_mean(name, ARRAY(
+        CASE WHEN name !~ E'\\d' THEN due._did_you_mean(name, ARRAY(
             SELECT z.name FROM pg_catalog.pg_timezone_names z WHERE z.name !~ not_zones)) END);
 END $$;

@@ -254,9 +254,9 @@ BEGIN
 END $$;
 
 -- One batch of the daemon's. "alone" gives its one task the handler's whole timeout, which the
--- daemon has set as the statement's.
+-- daemon has set as the statement's. "crowded" says that earlier batches have met on a lock.
 CREATE FUNCTION due._batch(handler text, revision bigint, queue integer, from_at timestamptz, from_id bigint, most integer,
-                           careful boolean, alone boolean, traced boolean DEFAULT false)
+                           careful boolean, alone boolean, crowded boolean, traced boolean)
 RETURNS due._progress LANGUAGE plpgsql AS $$
 DECLARE
     started   timestamptz := clock_timestamp();
@@ -284,6 +284,9 @@ BEGIN
     END IF;
 
     picked_at := clock_timestamp();
+    IF crowded THEN
+        PERFORM set_config('due.crowded', 'true', true);
+    END IF;
     parents := CASE WHEN traced THEN due._traceparents(runs) END;
     ran := due._run_inside(h, runs, careful, picked_at + '25 ms', CASE WHEN alone THEN statement_timestamp() + h.timeout END);
     -- The commit would run these with no timeout.
@@ -328,6 +331,13 @@ BEGIN
     WHERE history.id = returned.id AND finished_at = finished AND returned.result IS NOT NULL;
 END $$;
 
+-- Calls that want the same rows, such as a product's stock, would only undo each other's batches.
+-- Taking turns, one batch still does its other work while another makes its calls.
+CREATE FUNCTION due._wait_for_turn_to_call(h due.handlers) RETURNS void
+LANGUAGE sql SET lock_timeout = '60ms' AS $$
+    SELECT pg_advisory_xact_lock(due._lock_id('calls', h.name))
+$$;
+
 -- The tasks are in history by now, so the function sees them as finished, and may
 -- schedule or withdraw tasks of the same key.
 CREATE FUNCTION due._call(h due.handlers, runs due._run[], finished timestamptz) RETURNS void
@@ -335,6 +345,9 @@ LANGUAGE plpgsql AS $$
 DECLARE
     results jsonb[];
 BEGIN
+    IF current_setting('due.crowded', true) = 'true' THEN
+        PERFORM due._wait_for_turn_to_call(h);
+    END IF;
     EXECUTE due._call_statement(h) INTO results USING runs;
     IF array_remove(results, NULL) <> '{}' THEN
         PERFORM due._record_results(runs, results, finished);
@@ -1045,7 +1058,7 @@ END $$;
 CREATE FUNCTION due._kind_flaw(h due.handlers) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT CASE
-        WHEN h.name IS NULL OR h.name !~ '^[^\s,[:cntrl:]]([^,[:cntrl:]]*[^\s,[:cntrl:]])?$' OR octet_length(h.name) > 128 THEN
+        WHEN h.name IS NULL OR h.name !~ E'^[^\\s,[:cntrl:]]([^,[:cntrl:]]*[^\\s,[:cntrl:]])?$' OR octet_length(h.name) > 128 THEN
             'give a name of 1 to 128 bytes, with no comma and no space at either end'
         WHEN (h.kind IN ('cancel', 'remind', 'run')) IS NOT TRUE THEN format('kind is %L; give cancel, remind or run', h.kind)
         WHEN h.kind = 'run' AND num_nonnulls(h.target, h.key_column, h.when_status, h.condition) > 0 THEN
@@ -1069,14 +1082,14 @@ $$;
 CREATE FUNCTION due._action_flaw(h due.handlers) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT CASE
-        WHEN h.url !~* '^((https?|amqps?)://[^/?#\s]|\$\{\w+\})' OR h.url ~ '\s' THEN
+        WHEN h.url !~* E'^((https?|amqps?)://[^/?#\\s]|\\$\\{\\w+\\})' OR h.url ~ E'\\s' THEN
             'url must start with http://, https://, amqp:// or amqps:// and a host, and hold no space'
-        WHEN substring(h.url FROM '^\w+://[^/?#:]*:([^/?#]*)@') !~ '^(\$\{\w+\})*$' THEN
+        WHEN substring(h.url FROM E'^\\w+://[^/?#:]*:([^/?#]*)@') !~ E'^(\\$\\{\\w+\\})*$' THEN
             'url holds a password; write ${NAME} in its place, and set PGDUE_SECRET_NAME for the daemon'
         WHEN h.url ~* '^http' AND h.secret IS NULL THEN
             'an http url needs secret: SHOP to sign with PGDUE_SECRET_SHOP, or none to send unsigned'
         WHEN h.url ~* '^amqp' AND lower(h.secret) <> 'none' THEN 'an amqp message is not signed; leave out secret'
-        WHEN h.secret !~ '^\w{1,100}$' OR h.secret ~* '^whsec_' THEN
+        WHEN h.secret !~ E'^\\w{1,100}$' OR h.secret ~* '^whsec_' THEN
             'secret must be a name, not the secret itself: SHOP signs with PGDUE_SECRET_SHOP'
         WHEN h.url IS NULL AND (h.secret IS NOT NULL OR h.raw_body) THEN 'secret and raw_body need a url'
         WHEN h.headers IS NOT NULL AND h.url IS NULL AND h.email_to IS NULL THEN 'headers need a url or email_to'
@@ -1087,7 +1100,7 @@ LANGUAGE sql STABLE AS $$
             'email_to needs email_subject, and email_text or email_html'
         ELSE (SELECT format('header "%s" must have a name without spaces or colons, and a string on one line as its value', key)
               FROM jsonb_each(h.headers)
-              WHERE key !~ '^[!#$%&''*+.^_`|~0-9A-Za-z-]+$' OR jsonb_typeof(value) <> 'string' OR value #>> '{}' ~ '[\r\n]'
+              WHERE key !~ '^[!#$%&''*+.^_`|~0-9A-Za-z-]+$' OR jsonb_typeof(value) <> 'string' OR value #>> '{}' ~ E'[\\r\\n]'
               LIMIT 1)
     END
 $$;
@@ -1164,7 +1177,7 @@ BEGIN
     SELECT string_agg(quote_ident(attname), ' and ') INTO stale FROM pg_catalog.pg_attribute
     WHERE attrelid = h._target::regclass AND attnum > 0 AND attgenerated = ''
       AND attname ~* '^((updated|modified)_?(at|on)|(lock_?|row_?)?version)$'
-      AND coalesce(h.also_set, '') !~* ('\m' || attname || '\M');
+      AND coalesce(h.also_set, '') !~* (E'\\m' || attname || E'\\M');
     IF stale IS NOT NULL THEN
         RAISE NOTICE 'handler "%": a cancel will not change % of %', h.name, stale, h.target
             USING HINT = 'Unless a trigger keeps it current, add it to also_set.';
@@ -1186,7 +1199,7 @@ BEGIN
     h._target := CASE WHEN h.target = was.target AND to_regclass(was._target) IS NOT NULL THEN was._target
                       WHEN h.target IS NOT NULL THEN due._qualified_table(h.target) END;
     h._call := CASE WHEN h.call = was.call AND was.problem IS NULL THEN was._call
-                    WHEN h.call IS NOT NULL THEN (due._callee(h.call)).name || coalesce(substring(h.call FROM '\([^(]*\)$'), '') END;
+                    WHEN h.call IS NOT NULL THEN (due._callee(h.call)).name || coalesce(substring(h.call FROM E'\\([^(]*\\)$'), '') END;
 
     -- Left out on a table that has a status, it would remind about paid orders too.
     IF h.kind = 'remind' AND h.when_status IS NULL AND h.condition IS NULL AND EXISTS (
@@ -1437,7 +1450,7 @@ END $$;
 
 CREATE FUNCTION due._one_line(message text) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$
-    SELECT regexp_replace(left(message, 1000), '\s*[\n\r]\s*', ' ', 'g')
+    SELECT regexp_replace(left(message, 1000), E'\\s*[\\n\\r]\\s*', ' ', 'g')
 $$;
 
 -- functions/ordered.sql
@@ -1868,7 +1881,7 @@ BEGIN
     PERFORM due._refuse('schedule', new.name, CASE
         WHEN (octet_length(new.name) BETWEEN 1 AND 128) IS NOT TRUE THEN 'give a name of 1 to 128 bytes'
         WHEN octet_length(new.cron) > 1000 THEN format('cron is %s bytes; the most is 1000', octet_length(new.cron))
-        WHEN (new.cron ~ '^@|^(\S+\s+){4}\S') IS NOT TRUE THEN
+        WHEN (new.cron ~ E'^@|^(\\S+\\s+){4}\\S') IS NOT TRUE THEN
             format('cron is %L; give 5 fields as in ''30 2 * * *'', 6 with seconds first, ''@daily'' or ''@every 90s''', new.cron)
         WHEN (new.missed IN ('once', 'all', 'skip')) IS NOT TRUE THEN format('missed is %L; give once, all or skip', new.missed)
         WHEN new.key IS NULL AND h.target IS NOT NULL THEN 'key is null; give the key of a row of ' || h.target
@@ -2004,23 +2017,25 @@ DECLARE
     followed boolean := due._is_followed(h);
     ids      bigint[];
 BEGIN
-    WITH gone AS (
-        DELETE FROM due.tasks t USING (SELECT unnest(runs) AS run) AS listed
-        WHERE t.ctid = (run).tid
-        RETURNING t.*, (run).answer, (run).detail, CASE WHEN attempted THEN (run).data END AS result,
-                  (run).answer IN ('done', 'dead') OR attempted AND (run).answer = 'skipped' AS charged
-    ), recorded AS (
+    -- A copy and a delete cost less than DELETE ... RETURNING, which would store every row on the way.
+    WITH recorded AS (
         INSERT INTO due.history (id, run_at, created_at, finished_at, attempt, priority, handler, key, outcome, detail,
                                  result, errors, payload, expires_at, idempotency_key, traceparent, last_error, cause,
                                  _renewed_at, _origin, _timer, _since)
-        SELECT id, coalesce(_set_for, run_at), created_at, at, attempt + charged::integer, priority, handler, key, answer, detail,
-               result, CASE WHEN answer = 'dead' THEN due._with_error(_errors, attempt + 1, detail, at) ELSE coalesce(_errors, '[]') END,
+        SELECT id, coalesce(_set_for, run_at), created_at, at,
+               attempt + (answer IN ('done', 'dead') OR attempted AND answer = 'skipped')::integer,
+               priority, handler, key, answer, detail, result,
+               CASE WHEN answer = 'dead' THEN due._with_error(_errors, attempt + 1, detail, at) ELSE coalesce(_errors, '[]') END,
                payload, expires_at, idempotency_key, traceparent, CASE WHEN answer = 'dead' THEN detail ELSE last_error END, cause,
                _renewed_at, _origin, _timer, _since
-        FROM gone
+        FROM (SELECT (run).tid, (run).answer, (run).detail, CASE WHEN attempted THEN (run).data END AS result
+              FROM (SELECT unnest(runs) AS run) AS listed OFFSET 0) AS r
+        JOIN due.tasks t ON t.ctid = r.tid
         WHERE h.record_done OR answer <> 'done' OR followed OR idempotency_key IS NOT NULL
-        RETURNING id, idempotency_key)
-    SELECT array_agg(id) INTO ids FROM recorded WHERE followed OR idempotency_key IS NOT NULL;
+        RETURNING CASE WHEN followed OR idempotency_key IS NOT NULL THEN id END AS id)
+    SELECT array_agg(id) INTO ids FROM recorded WHERE id IS NOT NULL;
+
+    DELETE FROM due.tasks WHERE ctid = ANY (ARRAY(SELECT (unnest(runs)).tid));
     RETURN ids;
 END $$;
 
@@ -2207,7 +2222,7 @@ CREATE FUNCTION due._callee(call text, OUT name text, OUT key_type text, OUT tak
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     parts   text[] := parse_ident(call, false);
-    exact   oid    := CASE WHEN call ~ '\(\s*[^\s)].*\)$' THEN coalesce(to_regprocedure(call), 0) END;
+    exact   oid    := CASE WHEN call ~ E'\\(\\s*[^\\s)].*\\)$' THEN coalesce(to_regprocedure(call), 0) END;
     matches integer;
     usable  boolean;
 BEGIN
@@ -2481,7 +2496,7 @@ BEGIN
        AND NOT (SELECT relhasrules OR relispartition FROM pg_catalog.pg_class WHERE oid = to_regclass(h._target))
        AND NOT EXISTS (SELECT FROM due.timers JOIN due.handlers ON name = handler
                        WHERE _target <> h._target AND pg_partition_root(to_regclass(_target)) = to_regclass(h._target))
-       AND NOT EXISTS (SELECT FROM regexp_matches(h.also_set, '([\w$]+)"?\s*\(', 'g') AS called, LATERAL (
+       AND NOT EXISTS (SELECT FROM regexp_matches(h.also_set, E'([\\w$]+)"?\\s*\\(', 'g') AS called, LATERAL (
                            SELECT FROM pg_catalog.pg_proc
                            WHERE proname IN (called[1]::name, lower(called[1])::name) AND provolatile = 'v'
                              AND pronamespace <> 'pg_catalog'::regnamespace LIMIT 1) AS volatile);
@@ -2962,7 +2977,7 @@ CREATE FUNCTION due._listed_test(h due.handlers, status text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     type   text := due._plain_type(h, h.status_column);
-    folded text := CASE WHEN type ~ '\mcitext$' THEN 'pg_catalog.lower(%s)' ELSE '%s' END;
+    folded text := CASE WHEN type ~ E'\\mcitext$' THEN 'pg_catalog.lower(%s)' ELSE '%s' END;
     listed text[];
 BEGIN
     EXECUTE format('SELECT ARRAY(SELECT %s FROM unnest(%L::%s[]) AS status)',
@@ -3180,7 +3195,7 @@ DECLARE
     idle regprocedure;
 BEGIN
     FOR idle IN
-        SELECT oid FROM pg_proc WHERE pronamespace = 'due'::regnamespace AND proname LIKE '\_due\_timers\_%' AND NOT EXISTS (
+        SELECT oid FROM pg_proc WHERE pronamespace = 'due'::regnamespace AND proname LIKE E'\\_due\\_timers\\_%' AND NOT EXISTS (
             SELECT FROM due.timers JOIN due.handlers ON name = handler WHERE starts_with(proname, due._trigger_name(_target)))
     LOOP
         EXECUTE format('DROP FUNCTION %s CASCADE', idle);
@@ -3478,7 +3493,7 @@ BEGIN
     new.topic := btrim(new.topic);
     PERFORM due._handler(new.handler);
     IF new.topic LIKE 'due.%' AND new.topic <> 'due.dead'
-       AND NOT EXISTS (SELECT FROM due.handlers WHERE name = substring(new.topic FROM '^due\.(.*)\.[a-z]+$')
+       AND NOT EXISTS (SELECT FROM due.handlers WHERE name = substring(new.topic FROM E'^due\\.(.*)\\.[a-z]+$')
                                                   AND new.topic = ANY (due._outcome_topics(name))) THEN
         known := ARRAY(SELECT unnest(due._outcome_topics(name)) FROM due.handlers) || 'due.dead'::text;
         PERFORM due._refuse('topic', new.topic, 'this is not due.<handler>.<outcome> or due.dead' || due._did_you_mean(new.topic, known));
@@ -3577,13 +3592,13 @@ BEGIN
         zone := NULL;
     END;
     -- The setting also takes POSIX rules, in which UTC+8 lies west of Greenwich. They all hold a digit.
-    IF zone !~ not_zones AND zone ~ '^(\D+|(Etc/)?GMT[+-]?0|Etc/GMT[+-]\d+|EST5EDT|CST6CDT|MST7MDT|PST8PDT)$' THEN
+    IF zone !~ not_zones AND zone ~ E'^(\\D+|(Etc/)?GMT[+-]?0|Etc/GMT[+-]\\d+|EST5EDT|CST6CDT|MST7MDT|PST8PDT)$' THEN
         -- AT TIME ZONE would read these four as abbreviations, which have no summer time.
         RETURN CASE zone WHEN 'CET' THEN 'Europe/Brussels' WHEN 'MET' THEN 'Europe/Brussels'
                          WHEN 'EET' THEN 'Europe/Athens' WHEN 'WET' THEN 'Europe/Lisbon' ELSE zone END;
     END IF;
     RAISE invalid_parameter_value USING MESSAGE = format('timezone %L is not an IANA name such as Europe/Paris or UTC%s', left(name, 100),
-        CASE WHEN name !~ '\d' THEN due._did_you_mean(name, ARRAY(
+        CASE WHEN name !~ E'\\d' THEN due._did_you_mean(name, ARRAY(
             SELECT z.name FROM pg_catalog.pg_timezone_names z WHERE z.name !~ not_zones)) END);
 END $$;
 
