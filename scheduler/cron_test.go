@@ -193,7 +193,9 @@ func TestTenThousandSchedules(t *testing.T) {
 	for range 3 {
 		s.start(nil, func(c *scheduler.Config) { c.Handlers = []string{"cancel"} })
 	}
-	s.WaitFor("t", `SELECT every(next_run_at > now()) FROM due.schedules`)
+	for fired := 2000; fired <= 10000; fired += 2000 {
+		s.WaitFor("t", `SELECT count(*) >= $1 FROM due.schedules WHERE next_run_at > now()`, fired)
+	}
 	s.Want("10000|10000", `SELECT count(*), count(DISTINCT key) FROM due.tasks`)
 }
 

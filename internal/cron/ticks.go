@@ -50,16 +50,20 @@ func (s *Schedule) Last(tick, limit time.Time) time.Time {
 	if s.every > 0 {
 		return tick.Add((limit.Sub(tick) - 1).Truncate(s.every))
 	}
-	// No tick lies between beyond and limit.
-	for beyond := limit; beyond.After(tick); {
-		middle := tick.Add(beyond.Sub(tick) / 2).Truncate(time.Second)
-		if next := s.Next(middle); next.Before(limit) {
+	// Each round takes one step, then halves what is left. No tick lies between beyond and limit.
+	for beyond := limit; ; {
+		next := s.Next(tick)
+		if !next.Before(limit) {
+			return tick
+		}
+		tick = next
+		middle := tick.Add(beyond.Sub(tick) / 2)
+		if next = s.Next(middle); next.Before(limit) {
 			tick = next
 		} else {
 			beyond = middle
 		}
 	}
-	return tick
 }
 
 func offsetAt(t time.Time) time.Duration {
