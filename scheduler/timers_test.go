@@ -343,3 +343,14 @@ func TestALongKeyIsReportedAndTheWriteGoesOn(t *testing.T) {
 	s.Want("a\nb", `SELECT key FROM due.tasks ORDER BY key`)
 	wantProblem(s.DB, "longer than 512 bytes")
 }
+
+// A scan here would make a bulk write quadratic, and one that the planner was told to avoid would be compiled each time.
+func TestTimersScanNoTableOnStatisticsOfEmptyOnes(t *testing.T) {
+	s := shopWith(t, orderTimers)
+	s.Exec(`VACUUM ANALYZE`)
+	app := s.Begin()
+	app.Exec(`INSERT INTO orders (id) SELECT generate_series(1, 300); UPDATE orders SET id = -id;
+		UPDATE orders SET status = 'paid'; UPDATE orders SET status = 'unpaid'; DELETE FROM orders`)
+	app.Want("", `SELECT relname FROM pg_stat_xact_user_tables
+		WHERE relname IN ('tasks', 'history', '_recalls') AND (seq_scan > 0 OR idx_tup_fetch > 10000)`)
+}

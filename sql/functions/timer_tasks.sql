@@ -22,10 +22,11 @@ LANGUAGE sql AS $$
 $$;
 
 CREATE FUNCTION due._is_recalled(timer_id integer, task_key text, task bigint) RETURNS boolean
-LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
-    RETURN EXISTS (SELECT FROM due._recalls
-                   WHERE (key = task_key COLLATE "C" OR key IS NULL) AND timer = timer_id AND below - task > 0);
+    -- The subtraction keeps the planner off the primary key.
+    RETURN EXISTS (SELECT FROM due._recalls WHERE key = task_key COLLATE "C" AND timer = timer_id AND below - task > 0)
+        OR EXISTS (SELECT FROM due._recalls WHERE key IS NULL AND timer = timer_id AND below - task > 0);
 END $$;
 
 -- Null keys are all keys. Tasks are found by key alone, since a fallback may have taken one over.
@@ -62,7 +63,8 @@ END $$;
 
 -- The task that stands for the row as it was. Where rows swap keys, one that has just moved comes last.
 CREATE FUNCTION due._task_before(w due._write) RETURNS due.tasks
-LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     RETURN (SELECT t FROM due.tasks t
             WHERE key = CASE WHEN w.old_since IS NULL THEN w.key ELSE w.old_key END AND _timer = w.timer
@@ -72,7 +74,7 @@ END $$;
 
 -- A new deadline starts afresh. A new key alone changes nothing else.
 CREATE FUNCTION due._update_timer_task(task bigint, w due._write) RETURNS boolean
-LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     IF w.since = w.old_since THEN
         UPDATE due.tasks SET key = w.key WHERE id = task;
