@@ -25,7 +25,7 @@ func failOver(t *testing.T, depose func(*pgtest.DB, *localpg.Server)) *pgtest.DB
 	promoted.WaitFor("t", `SELECT pg_last_wal_replay_lsn() >= $1::text::pg_lsn`, old.Text(`SELECT pg_current_wal_insert_lsn()`))
 
 	depose(old, primary)
-	d.waitFor("/readyz", http.StatusServiceUnavailable)
+	d.waitForReadiness(http.StatusServiceUnavailable)
 	accept(inFlight)
 	must(t, replica.Promote(t.Context()))
 
@@ -34,7 +34,7 @@ func failOver(t *testing.T, depose func(*pgtest.DB, *localpg.Server)) *pgtest.DB
 	s.notify("afterwards")
 	accept(g.take(t, 1))
 	s.WaitFor("cancel|done|200\nnotify|done|2", outcomes)
-	d.waitFor("/readyz", http.StatusOK)
+	d.waitForReadiness(http.StatusOK)
 	s.wantDeliveries(2)
 	s.Want("", charged)
 	s.Want("", stockErrors)

@@ -35,7 +35,7 @@ func TestAFrozenDaemonsLateAnswersChangeNothing(t *testing.T) {
 	s.WaitFor("0", `SELECT count(*) `+statements, "frozen", "due._report")
 	heartbeats.Rollback()
 	frozen.WaitForLog("others took over its tasks")
-	frozen.waitFor("/readyz", http.StatusOK)
+	frozen.waitForReadiness(http.StatusOK)
 	s.Want(before, tasks)
 
 	accept(current)

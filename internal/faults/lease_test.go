@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"net/http"
 	"syscall"
 	"testing"
 )
@@ -12,7 +13,7 @@ func TestADeliveryThatOutlastsTheLeaseIsNotStartedTwice(t *testing.T) {
 	s.notify("during a stop")
 	first := g.take(t, 1)
 	stopping.Signal(syscall.SIGTERM)
-	stopping.waitFor("/readyz", 503)
+	stopping.waitForReadiness(http.StatusServiceUnavailable)
 
 	s.start("one")
 	s.start("another")

@@ -34,13 +34,13 @@ func TestASilentNetworkIsNoticedAndOutlived(t *testing.T) {
 
 	link.Silence()
 	silenced := time.Now()
-	d.waitFor("/readyz", http.StatusServiceUnavailable)
+	d.waitForReadiness(http.StatusServiceUnavailable)
 	wantWithin(t, 10*time.Second, "noticing the silence", time.Since(silenced))
-	d.want("/healthz", http.StatusOK)
+	d.wantOK("/healthz")
 
 	link.Unsilence()
 	s.wantAllKindsOfWork(recovery)
-	d.waitFor("/readyz", http.StatusOK)
+	d.waitForReadiness(http.StatusOK)
 }
 
 func TestAHostThatStaysSilentIsLeftForTheNext(t *testing.T) {
@@ -50,8 +50,8 @@ func TestAHostThatStaysSilentIsLeftForTheNext(t *testing.T) {
 	d := s.start("daemon", "DATABASE_URL="+withHosts(s.DB, link.Address, hostOf(s.DB)))
 
 	link.Silence()
-	d.waitFor("/readyz", http.StatusServiceUnavailable)
+	d.waitForReadiness(http.StatusServiceUnavailable)
 	// Every new connection first waits for the silent host.
 	s.wantAllKindsOfWork(2 * recovery)
-	d.waitFor("/readyz", http.StatusOK)
+	d.waitForReadiness(http.StatusOK)
 }

@@ -31,14 +31,14 @@ func TestAnOutageCostsNoAttempt(t *testing.T) {
 			inFlight["answered in the outage"].reply <- http.StatusOK
 			daemons = append(daemons, s.launch("newcomer"))
 			for _, d := range daemons {
-				d.waitFor("/readyz", http.StatusServiceUnavailable)
-				d.want("/healthz", http.StatusOK)
+				d.waitForReadiness(http.StatusServiceUnavailable)
+				d.wantOK("/healthz")
 			}
 			time.Sleep(pastTheLease) // the length of the outage is the fault
 
 			must(t, server.Resume(t.Context()))
 			for _, d := range daemons {
-				d.waitFor("/readyz", http.StatusOK)
+				d.waitForReadiness(http.StatusOK)
 			}
 			s.outliveTheLease()
 			inFlight["answered after it"].reply <- http.StatusOK

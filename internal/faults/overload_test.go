@@ -31,8 +31,8 @@ func TestHeartbeatsAndProbesNeedNoFreeConnection(t *testing.T) {
 	s.WaitFor("1", hanging, "busy", "due._batch")
 
 	s.outliveTheLease()
-	busy.want("/healthz", http.StatusOK)
-	busy.want("/readyz", http.StatusOK)
+	busy.wantOK("/healthz")
+	busy.wantOK("/readyz")
 	s.Want("2", `SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'busy'`)
 
 	accept(inFlight)

@@ -117,7 +117,7 @@ func (s *shop) launch(name string, env ...string) daemon {
 func (s *shop) start(name string, env ...string) daemon {
 	s.t.Helper()
 	d := s.launch(name, env...)
-	d.waitFor("/readyz", http.StatusOK)
+	d.waitForReadiness(http.StatusOK)
 	return d
 }
 
@@ -130,15 +130,15 @@ func (d daemon) status(path string) int {
 	return response.StatusCode
 }
 
-func (d daemon) waitFor(path string, status int) {
+func (d daemon) waitForReadiness(status int) {
 	d.t.Helper()
-	pgtest.Eventually(d.t, fmt.Sprint(path, " to answer ", status), func() bool { return d.status(path) == status })
+	pgtest.Eventually(d.t, fmt.Sprint("/readyz to answer ", status), func() bool { return d.status("/readyz") == status })
 }
 
-func (d daemon) want(path string, status int) {
+func (d daemon) wantOK(path string) {
 	d.t.Helper()
-	if got := d.status(path); got != status {
-		d.t.Fatalf("%s answered %d, want %d", path, got, status)
+	if got := d.status(path); got != http.StatusOK {
+		d.t.Fatalf("%s answered %d", path, got)
 	}
 }
 

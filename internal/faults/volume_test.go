@@ -2,7 +2,6 @@ package faults
 
 import (
 	"fmt"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -128,6 +127,6 @@ func TestALongHistorySlowsNothing(t *testing.T) {
 		m.oneOfEach()
 		m.Want("30", `SELECT dead FROM due.status WHERE handler = 'cancel'`)
 		m.Exec(`SELECT due._prune()`)
-		d.want("/metrics", http.StatusOK)
+		d.wantOK("/metrics")
 	})
 }
