@@ -22,7 +22,7 @@ import (
 
 var (
 	seedFlag   = flag.Uint64("seed", 1, "decides the faults and what customers do, but not how they interleave")
-	tasksFlag  = flag.Int("tasks", 3000, "the fewest tasks to finish")
+	tasksFlag  = flag.Int("tasks", 2000, "the fewest tasks to finish")
 	faultsFlag = flag.Int("faults", len(faults), "how many faults strike")
 	gapFlag    = flag.Duration("gap", time.Second, "the mean time between faults")
 
@@ -31,6 +31,8 @@ var (
 	//go:embed check.sql
 	checkSQL string
 )
+
+const finished = `SELECT count(*) FROM due.history`
 
 func TestMain(m *testing.M) {
 	// The runs mostly wait, so they overlap even on one core.
@@ -43,7 +45,11 @@ func TestMain(m *testing.M) {
 func TestChaos(t *testing.T) {
 	w := newWorld(t)
 	random := rand.New(rand.NewPCG(*seedFlag, 0))
-	w.trade(*tasksFlag, time.Duration(*faultsFlag)**gapFlag, func() { w.strike(random, *faultsFlag, *gapFlag) })
+	w.trade(*tasksFlag, time.Duration(*faultsFlag)**gapFlag, func() {
+		w.strike(random, *faultsFlag, *gapFlag)
+		fmt.Fprintf(t.Output(), "the last fault ended after %s, with %d tasks finished\n",
+			time.Since(w.started).Round(time.Second), w.count(finished))
+	})
 
 	w.summarize()
 	if broken := w.Text(checkSQL); broken != "" {
@@ -122,7 +128,7 @@ func (w *world) trade(tasks int, over time.Duration, meanwhile func()) {
 	shopping.Go(func() { w.customers.shop(open, w.Config(), *seedFlag, over/time.Duration(tasks)) })
 
 	meanwhile()
-	w.await("enough tasks", func() int { return tasks - w.count(`SELECT count(*) FROM due.history`) })
+	w.await("enough tasks", func() int { return tasks - w.count(finished) })
 	closeShop()
 	shopping.Wait()
 

@@ -39,9 +39,14 @@ func (c *customers) shop(ctx context.Context, database *pgx.ConnConfig, seed uin
 		config.RuntimeParams["lock_timeout"] = "5s"
 		random := rand.New(rand.NewPCG(seed, uint64(i+1)))
 		connections.Go(func() {
-			turns := time.Tick(2 * perTask * time.Duration(len(isolations)))
+			// Turns that an outage took are made up afterwards, in a rush.
+			next := time.Now()
+			awaitTurn := func() {
+				next = next.Add(2 * perTask * time.Duration(len(isolations)))
+				time.Sleep(time.Until(next))
+			}
 			for ctx.Err() == nil {
-				c.visit(ctx, config, random, turns)
+				c.visit(ctx, config, random, awaitTurn)
 			}
 		})
 	}
@@ -49,7 +54,7 @@ func (c *customers) shop(ctx context.Context, database *pgx.ConnConfig, seed uin
 }
 
 // visit acts once for each turn, until ctx ends or the connection is lost.
-func (c *customers) visit(ctx context.Context, config *pgx.ConnConfig, random *rand.Rand, turns <-chan time.Time) {
+func (c *customers) visit(ctx context.Context, config *pgx.ConnConfig, random *rand.Rand, awaitTurn func()) {
 	uninterrupted, connected := context.WithoutCancel(ctx), time.Now()
 	conn, err := pgx.ConnectConfig(uninterrupted, config)
 	if err != nil {
@@ -59,7 +64,7 @@ func (c *customers) visit(ctx context.Context, config *pgx.ConnConfig, random *r
 	}
 	defer conn.Close(uninterrupted)
 	for ctx.Err() == nil && !conn.IsClosed() {
-		<-turns
+		awaitTurn()
 		if _, err := conn.Exec(uninterrupted, "SELECT "+actions[random.IntN(len(actions))]+"($1)", random.Int32()); err != nil {
 			c.fail(config, connected, err)
 		} else {

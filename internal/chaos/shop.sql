@@ -47,7 +47,7 @@ INSERT INTO due.handlers (name, kind, call) VALUES ('cashback', 'run', 'cashback
 INSERT INTO due.handlers (name, kind, target, when_status, url, secret)
 VALUES ('reminder', 'remind', 'orders', '{unpaid}', ':receiver', 'SHOP');
 INSERT INTO due.handlers (name, kind, url, secret, concurrency)
-SELECT unnest('{warehouse,receipt,appointment,tick}'::text[]), 'run', ':receiver', 'SHOP', 128;
+SELECT unnest('{warehouse,receipt,appointment,tick}'::text[]), 'run', ':receiver', 'SHOP', 500;
 UPDATE due.handlers SET max_attempts = 1000, backoff = '100 ms', max_backoff = '1 second';
 
 INSERT INTO due.timers (handler, since_column, delay) VALUES ('reminder', 'timed', '-1 second'), ('cancel', 'timed', '0');
@@ -124,10 +124,11 @@ BEGIN
 END $$;
 
 -- Moves an appointment that is due and unfinished, and so most likely being delivered.
+-- Half are never moved, and so are left for a takeover if their daemon dies.
 CREATE FUNCTION rebook(dice int) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     a appointments := (
-        SELECT ROW(id, at, task)::appointments FROM (SELECT * FROM appointments WHERE at < now() ORDER BY at DESC LIMIT 30) AS latest
+        SELECT ROW(id, at, task)::appointments FROM (SELECT * FROM appointments WHERE at < now() AND id % 2 = 0 ORDER BY at DESC LIMIT 30) AS latest
         WHERE (SELECT true FROM due.tasks WHERE id = task) ORDER BY at LIMIT 1);
 BEGIN
     UPDATE due.tasks SET run_at = soon(dice) WHERE id = a.task RETURNING run_at INTO a.at;
