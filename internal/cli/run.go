@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/pgdue/pgdue/handlers"
+	"github.com/pgdue/pgdue/internal/admin"
 	"github.com/pgdue/pgdue/internal/config"
 	"github.com/pgdue/pgdue/internal/telemetry"
 	"github.com/pgdue/pgdue/scheduler"
@@ -25,6 +26,9 @@ func (runCommand) Run(ctx context.Context, env environment) error {
 		mux := http.NewServeMux()
 		routeHealth(mux, d.scheduler.Ready)
 		mux.Handle("GET /metrics", d.metrics.Handler(d.scheduler, release(), d.log))
+		if d.config.AdminToken != "" {
+			mux.Handle("/", admin.New(d.scheduler.Pool(), d.config.AdminToken, d.log))
+		}
 		// The port outlasts the scheduler, so that a liveness probe does not cut an orderly stop short.
 		stop, err := listen(d.config.Listen, mux, d.log)
 		if err != nil {

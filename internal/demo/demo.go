@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/pgdue/pgdue/internal/admin"
 	"github.com/pgdue/pgdue/internal/localpg"
 	"github.com/pgdue/pgdue/internal/migrate"
 )
@@ -56,6 +57,12 @@ func Run(ctx context.Context, opts Options) (err error) {
 	if err := shop.open(steady, gateway.URL); err != nil {
 		return err
 	}
+	port, err := localpg.FreePort()
+	if err != nil {
+		return err
+	}
+	listen, token := fmt.Sprint("127.0.0.1:", port), rand.Text()
+	fmt.Fprintf(opts.Out, "Watch it in the dashboard:\n\n    %s\n\n", admin.Link("http://"+listen, token))
 	fmt.Fprintf(opts.Out, "Look inside with psql, at the address below. Ctrl-C ends the demo.\n\n    psql '%s'\n\n", server.URL)
 
 	if opts.Duration > 0 {
@@ -68,7 +75,8 @@ func Run(ctx context.Context, opts Options) (err error) {
 		return opts.Daemon(ctx, []string{
 			"DATABASE_URL=" + server.URL,
 			"PGDUE_SECRET_SHOP=" + secret,
-			"PGDUE_LISTEN=off",
+			"PGDUE_LISTEN=" + listen,
+			"PGDUE_ADMIN_TOKEN=" + token,
 			"PGDUE_LOG_LEVEL=error",
 			"PGDUE_LOG_FORMAT=text",
 		})

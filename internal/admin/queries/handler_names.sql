@@ -1,0 +1,1 @@
+SELECT name FROM due.handlers ORDER BY name

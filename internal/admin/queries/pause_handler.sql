@@ -1,0 +1,1 @@
+UPDATE due.handlers SET paused = @paused WHERE name = @name RETURNING name

@@ -1,0 +1,1 @@
+UPDATE due.schedules SET paused = @paused WHERE name = @name RETURNING name

@@ -1,0 +1,1 @@
+SELECT due.replay(@handler::text)

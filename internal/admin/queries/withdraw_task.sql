@@ -1,0 +1,1 @@
+DELETE FROM due.tasks WHERE id = ANY (@ids::bigint[]) RETURNING id
