@@ -78,12 +78,12 @@ func (t *trial) command(words []string, j job.Job, env ...string) *exec.Cmd {
 	inherited := slices.DeleteFunc(os.Environ(), func(pair string) bool {
 		return strings.HasPrefix(pair, "PGDUE_") || strings.HasPrefix(pair, "OTEL_")
 	})
-	cmd.Env = slices.Concat(inherited, env, []string{
+	cmd.Env = slices.Concat(inherited, []string{
 		job.Variable + "=" + string(encoded),
 		"DATABASE_URL=" + j.DatabaseURL,
 		"PGDUE_LISTEN=127.0.0.1:0",
 		"PGDUE_SECRET_BENCH=whsec_" + job.Secret,
-	})
+	}, env)
 	return cmd
 }
 
