@@ -20,7 +20,7 @@ var windows = []window{
 	{"10m", 10 * time.Second, 60, time.TimeOnly},
 	{"1h", time.Minute, 60, "15:04"},
 	{"24h", 30 * time.Minute, 48, "15:04"},
-	{"7d", 3 * time.Hour, 56, "Mon 15:04"},
+	{"7d", 3 * time.Hour, 56, "Mon 15h"},
 }
 
 // mostQueues is how many busy queues, each one priority of one handler, are counted hour by hour.

@@ -158,7 +158,7 @@ func (b browser) inspect(name string) {
 	b.t.Helper()
 	for _, width := range []int64{360, 1440} {
 		check(b.t, chromedp.Do(b.ctx, chromedp.EmulateViewport(width, 800)))
-		if !evaluate[bool](b, `[document.documentElement, ...document.querySelectorAll(".card")].every(e => e.scrollWidth <= e.clientWidth)`) {
+		if !evaluate[bool](b, `[document.documentElement, ...document.querySelectorAll("main, .card")].every(e => e.scrollWidth <= e.clientWidth)`) {
 			b.t.Errorf("%s scrolls sideways at %d pixels", name, width)
 		}
 		folder := os.Getenv("SCREENSHOTS")
