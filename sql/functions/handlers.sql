@@ -148,7 +148,7 @@ CREATE TRIGGER "Check fallback" AFTER INSERT OR UPDATE OF fallback ON due.handle
     FOR EACH ROW WHEN (new.fallback IS NOT NULL) EXECUTE FUNCTION due._check_fallback();
 
 CREATE FUNCTION due._keep_busy_handler() RETURNS trigger
-LANGUAGE plpgsql SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     busy text := (
         SELECT name FROM (SELECT name FROM due.handlers WHERE TG_OP = 'TRUNCATE' UNION SELECT old.name) AS going

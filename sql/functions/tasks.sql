@@ -140,6 +140,15 @@ BEGIN
            _renewed_at, _origin, _timer, _since
     FROM deleted;
 
+    -- Paying an order with timers comes through here, and mostly nothing follows a withdrawal.
+    PERFORM FROM deleted
+    WHERE idempotency_key IS NOT NULL OR EXISTS (SELECT FROM due.handlers WHERE ordered)
+       OR EXISTS (SELECT FROM due.subscriptions WHERE topic LIKE 'due.%.withdrawn')
+    LIMIT 1;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+
     PERFORM due._follow_up(h, gone.ids, at)
     FROM (SELECT handler, array_agg(id) AS ids, bool_or(idempotency_key IS NOT NULL) AS windows
           FROM deleted GROUP BY handler) AS gone

@@ -68,6 +68,8 @@ CREATE TABLE due.handlers (
     _revision          bigint           NOT NULL DEFAULT 0
 );
 
+CREATE INDEX handlers_ordered ON due.handlers (name) WHERE ordered;
+
 COMMENT ON TABLE due.handlers IS 'What to do when a task is due: a status check, an action and a retry policy.';
 COMMENT ON COLUMN due.handlers.kind IS 'cancel: set the status under the row''s lock. remind: check the status, then act. run: act.';
 COMMENT ON COLUMN due.handlers.target IS 'The table whose rows the task keys name.';

@@ -1278,7 +1278,7 @@ CREATE TRIGGER "Check fallback" AFTER INSERT OR UPDATE OF fallback ON due.handle
     FOR EACH ROW WHEN (new.fallback IS NOT NULL) EXECUTE FUNCTION due._check_fallback();
 
 CREATE FUNCTION due._keep_busy_handler() RETURNS trigger
-LANGUAGE plpgsql SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     busy text := (
         SELECT name FROM (SELECT name FROM due.handlers WHERE TG_OP = 'TRUNCATE' UNION SELECT old.name) AS going
@@ -2415,6 +2415,15 @@ BEGIN
            coalesce(_errors, '[]'), payload, expires_at, idempotency_key, traceparent, last_error, cause,
            _renewed_at, _origin, _timer, _since
     FROM deleted;
+
+    -- Paying an order with timers comes through here, and mostly nothing follows a withdrawal.
+    PERFORM FROM deleted
+    WHERE idempotency_key IS NOT NULL OR EXISTS (SELECT FROM due.handlers WHERE ordered)
+       OR EXISTS (SELECT FROM due.subscriptions WHERE topic LIKE 'due.%.withdrawn')
+    LIMIT 1;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
 
     PERFORM due._follow_up(h, gone.ids, at)
     FROM (SELECT handler, array_agg(id) AS ids, bool_or(idempotency_key IS NOT NULL) AS windows
