@@ -18,8 +18,11 @@ const (
 	AnswerProblem Answer = "problem"
 )
 
-// answerAgain returns a task to the queue untried.
-const answerAgain Answer = "again"
+const (
+	// answerAgain returns a task to the queue untried.
+	answerAgain    Answer = "again"
+	answerFallback Answer = "fallback"
+)
 
 type answerError struct {
 	error

@@ -13,43 +13,10 @@ const (
 	slowBatch = 50 * time.Millisecond
 )
 
-// batchConnections shares the pool among the batches of all handlers, first come first served.
-// It leaves connections for polls and claims, and never lets slow tasks take all of its own.
-type batchConnections struct{ any, alone chan struct{} }
-
-func newBatchConnections(maxConns int) batchConnections {
-	count := max(1, maxConns-3)
-	return batchConnections{any: make(chan struct{}, count), alone: make(chan struct{}, max(1, count-1))}
-}
-
-func (c batchConnections) acquire(ctx context.Context, alone bool) bool {
-	if alone && !put(ctx, c.alone) {
-		return false
-	}
-	// Nothing is given back on failure: ctx has ended, so nobody is waiting.
-	return put(ctx, c.any)
-}
-
-func put(ctx context.Context, semaphore chan struct{}) bool {
-	select {
-	case semaphore <- struct{}{}:
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
-}
-
-func (c batchConnections) release(alone bool) {
-	<-c.any
-	if alone {
-		<-c.alone
-	}
-}
-
 // batches is a runner's work inside the database.
 type batches struct {
-	running   int
-	lastStart time.Time
+	running, alone int
+	lastStart      time.Time
 }
 
 // startBatch starts a batch if one is called for, and returns how long until the next may be.
@@ -59,6 +26,9 @@ func (r *runner) startBatch(ctx context.Context) time.Duration {
 		return wait
 	}
 	ran := r.pace.plan(def)
+	if ran.alone && !r.connections.spareForSlow(r.batches.alone) {
+		return slowBatch
+	}
 	var acquired bool
 	r.unlocked(func() { acquired = r.connections.acquire(ctx, ran.alone) })
 	if !acquired {
@@ -73,6 +43,9 @@ func (r *runner) startBatch(ctx context.Context) time.Duration {
 
 	s := r.queues.begin(priority, now)
 	r.batches.running++
+	if ran.alone {
+		r.batches.alone++
+	}
 	r.batches.lastStart = time.Now()
 	r.working.Go(func() { r.runBatch(def, s, ran) })
 	return 0
@@ -94,7 +67,7 @@ func (r *runner) untilAnotherBatch(def *definition) time.Duration {
 func (r *runner) runBatch(def *definition, s scan, ran plan) {
 	var result progress
 	var p pipeline
-	p.transaction(ran.timeout, lockTimeout, selectProgress+`due._batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
+	p.transaction(ran.timeout, ran.lockWait, selectProgress+`due._batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
 		r.name, def.Revision, s.priority, s.from.at, s.from.id, ran.size, ran.careful, ran.alone, ran.crowded, r.traced()).QueryRow(result.scan)
 	err := r.db.send(r.working.ctx, &p)
 	r.connections.release(ran.alone)
@@ -102,6 +75,9 @@ func (r *runner) runBatch(def *definition, s scan, ran plan) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.batches.running--
+	if ran.alone {
+		r.batches.alone--
+	}
 	if err != nil {
 		r.stumbled(def, s, ran, err)
 	} else {

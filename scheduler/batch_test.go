@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/pgdue/pgdue/internal/pgtest"
+	"github.com/pgdue/pgdue/scheduler"
 )
 
 func TestEachAnswerOfACall(t *testing.T) {
@@ -43,6 +44,38 @@ func TestOneInTenFailingLeavesTheRestDoneOnce(t *testing.T) {
 	s.drain(nil)
 	s.Want("dead|2|200\ndone|1|1800", `SELECT outcome, attempt, count(*) FROM due.history GROUP BY 1, 2 ORDER BY 1`)
 	s.Want("1800|1800", `SELECT count(*), count(DISTINCT key) FROM calls`)
+}
+
+func TestNoErrorCodeLetsOneTaskBlockItsHandler(t *testing.T) {
+	s := newShop(t)
+	s.Exec(`UPDATE due.handlers SET max_attempts = 1 WHERE name = 'note';
+		INSERT INTO due.tasks (handler, payload)
+		SELECT 'note', jsonb_build_object('raise', unnest('{P0004,08006,57P01,25006,53300,XX000,42P01}'::text[]));
+		INSERT INTO due.tasks (handler) SELECT 'note' FROM generate_series(1, 20)`)
+	s.drain(nil)
+	s.Want("dead|7\ndone|20", outcomes)
+}
+
+func TestATaskThatAnEarlierCallMovesOrWithdrawsDoesNotRun(t *testing.T) {
+	s := newShop(t)
+	s.Exec(`CREATE FUNCTION meddle(k text) RETURNS void LANGUAGE sql AS $$
+			INSERT INTO calls (key) VALUES (k);
+			UPDATE due.tasks SET run_at = 'infinity' WHERE key = '2'; DELETE FROM due.tasks WHERE key = '3' $$;
+		UPDATE due.handlers SET call = 'meddle' WHERE name = 'note';
+		INSERT INTO due.tasks (handler, key) SELECT 'note', generate_series(1, 4); SELECT due.run_due()`)
+	s.Want("1,4", `SELECT string_agg(key, ',' ORDER BY n) FROM calls`)
+	s.Want("done|2\nwithdrawn|1", outcomes)
+}
+
+func TestHangingCallsLeaveRoomForAnotherHandlersSlowOne(t *testing.T) {
+	s := newShop(t)
+	stalled := s.stall(`call = 'stall'`)
+	s.order(20, "cancel")
+	s.start(nil, func(c *scheduler.Config) { c.MaxConns = 8 })
+	s.WaitFor("t", stalledAlone+` HAVING count(*) >= 2`)
+	s.Exec(`SELECT due.enqueue('note', payload => '{"sleep": 1}'); SELECT due.enqueue('note', payload => '{"sleep": 1}')`)
+	s.WaitFor("done|2", outcomes)
+	stalled.Commit()
 }
 
 func TestADeferredConstraintFailsOnlyItsOwnTask(t *testing.T) {

@@ -45,6 +45,23 @@ func TestCancelsOnAnyKeyAndStatusType(t *testing.T) {
 	}
 }
 
+func TestTextKeysAreLookedUpThroughTheirIndex(t *testing.T) {
+	s := newShop(t)
+	s.Exec(`CREATE TABLE coupons (code text PRIMARY KEY, posix text COLLATE "POSIX" UNIQUE, status text DEFAULT 'open', ends timestamptz);
+		INSERT INTO coupons SELECT i, i FROM generate_series(1, 5000) i; ANALYZE coupons;
+		CREATE FUNCTION look(k text, data jsonb) RETURNS text LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT status FROM coupons WHERE code = k); END';
+		INSERT INTO due.handlers (name, kind, target, key_column, when_status, set_status, call, data)
+		SELECT name, 'cancel', 'coupons', name, '{open}', 'void', 'look', '(SELECT to_jsonb(c) FROM coupons c WHERE c.code = task.key)'
+		FROM unnest('{code,posix}'::text[]) name;
+		INSERT INTO due.timers (handler, delay, since_column) VALUES ('code', '0', 'ends')`)
+	const scans = `SELECT seq_scan FROM pg_stat_xact_user_tables WHERE relname = 'coupons'`
+	tx := s.Begin()
+	before := tx.Text(scans)
+	tx.Exec(`UPDATE coupons SET ends = now() WHERE code = '1'; SELECT due.enqueue('posix', 2), due.run_due()`)
+	tx.Want("done|2", outcomes)
+	tx.Want(before, scans)
+}
+
 func TestALongKeyIsNotCutToMatchAnotherRow(t *testing.T) {
 	s := newShop(t)
 	s.Exec(`CREATE TABLE coupons (code varchar(3) PRIMARY KEY, status text); INSERT INTO coupons VALUES ('abc', 'open');

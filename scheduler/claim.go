@@ -77,20 +77,28 @@ func (r *runner) claim(priority int) time.Duration {
 	s, busy := r.queues.begin(priority, r.clock.now()), d.active
 	c := claim{runner: r, def: def, number: claimNumbers.Add(1), free: wanted - busy}
 	var p pipeline
-	p.transaction(ran.timeout, lockTimeout, selectProgress+`due._claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)`,
+	p.transaction(ran.timeout, ran.lockWait, selectProgress+`due._claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)`,
 		r.name, def.Revision, s.priority, s.from.at, s.from.id, ran.size,
 		r.id, c.number, wanted, busy, ahead-len(d.waiting), ran.alone, r.traced()).QueryRow(c.progress.scan)
-	// Reading holds no lock, and a large claim of large payloads takes its time.
-	p.transaction(max(def.Timeout, batchLimit), time.Second, `SELECT * FROM due._deliveries($1, $2, $3, $4)`,
+	// Reading holds no lock, so large payloads may take their time. A data expression may hang.
+	readTimeout := choreTimeout
+	if def.Data != "" {
+		readTimeout = ran.timeout
+	}
+	p.transaction(readTimeout, ran.lockWait, `SELECT * FROM due._deliveries($1, $2, $3, $4)`,
 		r.name, r.id, c.number, ran.alone).Query(c.readAttempts)
 
 	def.action.attempts.Add(1)
 	defer def.action.attempts.Add(-1)
 	var err error
-	r.unlocked(func() { err = r.db.send(r.working.ctx, &p) })
+	started := time.Now()
+	r.unlocked(func() {
+		if err = r.db.send(r.working.ctx, &p); err != nil {
+			r.lease.abandon(r.working.ctx, c.number, err, p.timeout)
+		}
+	})
 	if err != nil {
 		d.slots = max(d.slots, wanted)
-		r.lease.doubt(c.number, p.timeout)
 		r.stumbled(def, s, ran, err)
 		return 0
 	}
@@ -101,6 +109,10 @@ func (r *runner) claim(priority int) time.Duration {
 			d.growAt = time.Now().Add(growEvery)
 			d.workers = r.workers.resize(d.workers, granted, d.active)
 		}
+	}
+	if def.Data != "" {
+		// The reading must fit in batchLimit too.
+		c.progress.Took = max(c.progress.Took, time.Since(started)/4)
 	}
 	r.progressed(def, s, ran, &c.progress)
 	r.dispatch(def, c.attempts)

@@ -33,9 +33,9 @@ const (
 	stateDeadlock       = "40P01"
 	stateTimeout        = "57014"
 	stateReadOnly       = "25006"
-	classConnection     = "08"
+	classData           = "22"
+	classRollback       = "40"
 	classAccessOrSyntax = "42"
-	classIntervention   = "57"
 )
 
 type database struct {
@@ -168,6 +168,7 @@ func isOutage(err error) bool {
 	if _, connecting := errors.AsType[*pgconn.ConnectError](err); connecting {
 		return true
 	}
-	state, class := sqlState(err), sqlClass(err)
-	return state == "" || state == stateReadOnly || class == classConnection || class == classIntervention && state != stateTimeout
+	// Not by SQLSTATE: a call that reaches another server passes on that server's codes.
+	server, answered := errors.AsType[*pgconn.PgError](err)
+	return !answered || server.SeverityUnlocalized != "ERROR"
 }

@@ -41,6 +41,9 @@ func TestAWrongDefinitionIsRefusedWithItsRemedy(t *testing.T) {
 		{"cancel", `also_set = 'nothing = 1'`, `column "nothing" of relation "orders" does not exist`},
 		{"cancel", `call = 'relase_stock'`, `did you mean "release_stock"?`},
 		{"cancel", `call = 'two'`, `takes (), (key) or (key, payload jsonb)`},
+		{"cancel", `call = 'jsonb_pretty'`, `takes (), (key) or (key, payload jsonb)`},
+		{"send", `go_func = NULL, url = 'amqp://me:12/ss@host'`, `url holds a password`},
+		{"send", `go_func = NULL, url = 'https://me:pa#ss@host', secret = 'none'`, `url holds a password`},
 		{"cancel", `call = 'twin'`, `add the argument types`},
 		{"cancel", `data = 'task.payload'`, `does not take (key, payload jsonb)`},
 		{"cancel", `go_func = 'f'`, `subscribe another handler to due.cancel.done`},
@@ -68,7 +71,8 @@ func TestAWrongDefinitionIsRefusedWithItsRemedy(t *testing.T) {
 	} {
 		s.Refuses(c.message, `UPDATE due.handlers SET `+c.change+` WHERE name = '`+c.handler+`'`)
 	}
-	s.Exec(`UPDATE due.handlers SET go_func = NULL, url = 'amqp://me:${MQ}@host:5672/?exchange=a' WHERE name = 'send'`)
+	s.Exec(`UPDATE due.handlers SET go_func = NULL, url = 'amqp://me:${MQ}@host:5672/?exchange=a@b' WHERE name = 'send'`)
+	s.Exec(`UPDATE due.handlers SET url = 'https://host:8443/to/me@example.com?cc=you@example.com', secret = 'none' WHERE name = 'send'`)
 }
 
 func TestDefinitionsCanBeUpserted(t *testing.T) {

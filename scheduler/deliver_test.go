@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/pgdue/pgdue/internal/pgtest"
 	"github.com/pgdue/pgdue/scheduler"
 )
@@ -122,6 +124,46 @@ func TestMovingAndWithdrawingDoNotWaitForADelivery(t *testing.T) {
 	s.Exec(`SELECT due.enqueue('send', 'next')`)
 	g.next(t).answer <- nil
 	s.WaitFor("moved|withdrawn|[]\nnext|done|[]", `SELECT key, outcome, errors FROM due.history ORDER BY id`)
+}
+
+func TestAPayloadThatChangesInFlightIsDeliveredToo(t *testing.T) {
+	s, g := newShop(t), newGate()
+	s.Exec(`SELECT due.enqueue('send', payload => '1')`)
+	s.start(g.deliver)
+	first := g.next(t)
+	s.Exec(`UPDATE due.tasks SET payload = '2'`)
+	first.answer <- nil
+	second := g.next(t)
+	second.answer <- nil
+	if string(second.Data) != "2" || second.ID == first.ID {
+		t.Errorf("after %+v came %+v", first.Delivery, second.Delivery)
+	}
+}
+
+func TestAResponseThatTheDatabasesEncodingLacksIsStillRecorded(t *testing.T) {
+	t.Parallel()
+	db, _ := pgtest.OwnServer(t, nil)
+	db.Exec(`CREATE DATABASE latin TEMPLATE template0 ENCODING 'LATIN1' LOCALE 'C'`)
+	s, latin := shopOn(t, db), db.Config()
+	latin.Database = "latin"
+	inLatin := func(c *scheduler.Config) {
+		c.DatabaseURL = strings.Replace(db.URL, "/"+db.Config().Database, "/latin", 1)
+	}
+	s.drain(nil, inLatin)
+	conn, err := pgx.ConnectConfig(t.Context(), latin)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close(t.Context())
+	if _, err := conn.Exec(t.Context(), shopSchema+`; SELECT due.enqueue('send')`); err != nil {
+		t.Fatal(err)
+	}
+
+	s.drain(func(context.Context, *scheduler.Delivery) ([]byte, error) { return []byte("ok 好"), nil }, inLatin)
+	var result string
+	if err := conn.QueryRow(t.Context(), `SELECT result #>> '{}' FROM due.history`).Scan(&result); err != nil || result != "ok ?" {
+		t.Errorf("the result is %q, %v", result, err)
+	}
 }
 
 func TestAnAnswerWaitsForATaskThatTheApplicationHasLocked(t *testing.T) {

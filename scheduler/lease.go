@@ -59,7 +59,7 @@ func (l *lease) beat(ctx context.Context) time.Duration {
 
 	switch {
 	case ctx.Err() != nil:
-	case err != nil && !isOutage(err) && sqlClass(err) != "40":
+	case err != nil && !isOutage(err) && sqlClass(err) != classRollback && sqlState(err) != stateReadOnly:
 		// The schema is gone or has changed. A new session finds out which.
 		l.fail(fmt.Errorf("heartbeat: %s", err.Error()))
 	case err != nil:
@@ -99,8 +99,13 @@ func (l *lease) heard(othersGone bool) {
 
 func (l *lease) mayHaveLapsed(now time.Time) bool { return now.Sub(*l.lastBeat.Load()) > leaseLength }
 
-// doubt notes a claim that may have committed without the daemon learning its tasks.
-func (l *lease) doubt(claim int64, timeout time.Duration) {
+// abandon frees a claim that may have committed without the daemon learning its tasks.
+// If the server did not answer, the claim may still be on its way.
+func (l *lease) abandon(ctx context.Context, claim int64, cause error, timeout time.Duration) {
+	var released bool
+	if !isOutage(cause) && l.db.chore(ctx, `SELECT due._release_claims($1, $2, false)`, []any{l.id, []int64{claim}}, &released) == nil && released {
+		return
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.doubtful == nil {

@@ -156,6 +156,14 @@ func TestAnEarlierTaskWaitsForTheOneOfItsKeyThatRuns(t *testing.T) {
 	g.next(t).answer <- nil
 }
 
+func TestAHandOverLetsTheKeysNextTaskGo(t *testing.T) {
+	s := newShop(t)
+	s.Exec(`UPDATE due.handlers SET ordered = true, fallback = 'send' WHERE name = 'note';
+		SELECT due.enqueue('note', 'a', payload => '{"raise": "DUE02"}') FROM generate_series(1, 10)`)
+	s.drain(succeed)
+	s.Want("done|10", outcomes)
+}
+
 func TestMaxBacklogRefusesOnlyDirectInserts(t *testing.T) {
 	s := newShop(t)
 	s.Exec(`UPDATE due.handlers SET max_backlog = 5 WHERE name = 'send'; INSERT INTO due.subscriptions VALUES ('due.note.done', 'send');

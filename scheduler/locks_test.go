@@ -1,6 +1,8 @@
 package scheduler_test
 
 import (
+	"context"
+	"sync"
 	"testing"
 )
 
@@ -8,6 +10,7 @@ import (
 func (s *shop) blocked() {
 	s.t.Helper()
 	s.WaitFor("put off by a lock|0", `SELECT detail, attempt FROM due.explain(1)`)
+	s.Want("1|t", `SELECT due, lag > '0' FROM due.status WHERE handler = 'cancel'`)
 }
 
 func TestAPaymentThatHoldsTheRowWins(t *testing.T) {
@@ -120,6 +123,26 @@ func TestLockedRowsDoNotHoldUpTheRest(t *testing.T) {
 	app.Commit()
 	s.WaitFor("done|3000", outcomes)
 	s.Want("1|3000", `SELECT max(attempt), (SELECT sum(returned) FROM stock) FROM due.history`)
+}
+
+func TestCancelsGetTheirTurnAtARowThatCheckoutsQueueFor(t *testing.T) {
+	s := newShop(t)
+	open, closeShop := context.WithCancel(t.Context())
+	var checkouts sync.WaitGroup
+	defer checkouts.Wait()
+	defer closeShop()
+	for range 3 {
+		checkouts.Go(func() {
+			for open.Err() == nil {
+				if err := s.Try(`UPDATE stock SET returned = returned WHERE product = 1; SELECT pg_sleep(0.02)`); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	s.order(200, "cancel")
+	s.start(nil)
+	s.WaitFor("200|1", `SELECT count(*), max(attempt) FROM due.history`)
 }
 
 func TestAMigrationThatLocksTheTableCostsNoAttempt(t *testing.T) {

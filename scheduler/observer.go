@@ -3,6 +3,7 @@ package scheduler
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"time"
 )
 
@@ -25,7 +26,7 @@ func (noObserver) Settled(string, string, int)                   {}
 // tally is the result of due._tally.
 type tally struct {
 	Answers []struct {
-		Answer string `json:"answer"`
+		Answer Answer `json:"answer"`
 		Count  int    `json:"count"`
 		// TaskID and Detail are those of one task with this answer.
 		TaskID int64  `json:"task_id"`
@@ -36,10 +37,9 @@ type tally struct {
 	Tasks    []Traced  `json:"tasks"`
 }
 
-// troubled is true if any action raised.
-func (t tally) troubled() bool {
+func (t tally) has(answers ...Answer) bool {
 	for _, a := range t.Answers {
-		if a.Answer != "done" && a.Answer != "skipped" && a.Answer != "expired" {
+		if slices.Contains(answers, a.Answer) {
 			return true
 		}
 	}
@@ -52,14 +52,14 @@ func (r *runner) record(t tally, took time.Duration) {
 	total := 0
 	for _, a := range t.Answers {
 		total += a.Count
-		r.config.Observer.Settled(r.name, a.Answer, a.Count)
+		r.config.Observer.Settled(r.name, string(a.Answer), a.Count)
 		level, message := slog.LevelDebug, "tasks settled"
 		switch a.Answer {
-		case "failed":
+		case AnswerFailed:
 			level, message = slog.LevelInfo, "attempts failed, and will be retried"
-		case "fallback":
+		case answerFallback:
 			level, message = slog.LevelWarn, "tasks were handed to the fallback"
-		case "dead":
+		case AnswerDead:
 			level, message = slog.LevelError, "tasks are dead"
 		}
 		r.log.Log(context.Background(), level, message,

@@ -7,8 +7,12 @@ const (
 	batchTarget = 20 * time.Millisecond
 	// batchLimit stops a batch that has gone far past that. Nobody is charged.
 	batchLimit = 200 * time.Millisecond
-	firstSize  = 16
-	maxSize    = 5000
+	// A row that checkouts queue for is never free within lockTimeout. Now and then a batch waits longer.
+	patientWait  = 100 * time.Millisecond
+	patientEvery = 500 * time.Millisecond
+	patientSize  = 64
+	firstSize    = 16
+	maxSize      = 5000
 	// After its batches have met on a lock, a handler's calls take turns for this long.
 	crowdedFor = 5 * time.Second
 )
@@ -19,23 +23,32 @@ type pace struct {
 	// alone runs one task, with the handler's whole timeout.
 	alone bool
 	// careful is how many more tasks to run in the way that survives a failing one.
-	careful      int
-	lockErrors   int
-	crowdedUntil time.Time
+	careful                 int
+	lockErrors              int
+	crowdedUntil, patientAt time.Time
 }
 
 // plan is how one batch or claim is run.
 type plan struct {
 	size                    int
 	alone, careful, crowded bool
-	timeout                 time.Duration
+	timeout, lockWait       time.Duration
 }
 
 func (p *pace) plan(def *definition) plan {
+	now, timeout := time.Now(), max(def.Timeout, batchLimit/4)
 	if p.alone {
-		return plan{size: 1, alone: true, careful: true, timeout: max(def.Timeout, batchLimit/4)}
+		return plan{size: 1, alone: true, careful: true, timeout: timeout, lockWait: lockTimeout}
 	}
-	return plan{size: p.size, careful: p.careful > 0, crowded: time.Now().Before(p.crowdedUntil), timeout: min(batchLimit, max(def.Timeout, batchLimit/4))}
+	next := plan{
+		size: p.size, careful: p.careful > 0, crowded: now.Before(p.crowdedUntil),
+		timeout: min(batchLimit, timeout), lockWait: lockTimeout,
+	}
+	if def.Inside && next.careful && next.crowded && now.After(p.patientAt) {
+		next.size, next.timeout, next.lockWait = max(next.size, patientSize), batchLimit, patientWait
+		p.patientAt = now.Add(patientEvery)
+	}
+	return next
 }
 
 func (p *pace) succeeded(ran plan, result *progress) {
@@ -46,12 +59,17 @@ func (p *pace) succeeded(ran plan, result *progress) {
 	if ran.alone {
 		p.alone = result.Took > batchLimit/2
 	}
-	if p.careful = max(0, p.careful-result.Picked); ran.careful && result.Tally.troubled() {
+	if p.careful = max(0, p.careful-result.Picked); ran.careful && result.Tally.has(AnswerFailed, AnswerDead, AnswerLater, answerAgain, answerFallback) {
 		p.careful = max(p.careful, result.Picked)
+	}
+
+	if result.Tally.has(answerAgain) && ran.careful {
+		p.crowdedUntil = time.Now().Add(crowdedFor)
 	}
 
 	fits := int(time.Duration(result.Picked) * batchTarget / max(result.Took, 1))
 	switch {
+	case ran.lockWait == patientWait:
 	case result.Halt == haltCutShort:
 		p.size = min(fits, result.Picked+result.Picked/4+1)
 	case result.Took > batchTarget:

@@ -3,7 +3,9 @@ package scheduler
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
+	"unicode"
 
 	"github.com/jackc/pgx/v5/pgtype"
 )
@@ -80,6 +82,14 @@ func (r *runner) report(ctx context.Context, attempts []*attempt) (left []*attem
 	var counted tally
 	err := r.db.chore(ctx, `SELECT * FROM due._report($1, $2, $3, $4, $5, $6, $7, $8)`,
 		[]any{r.name, r.id, ids, claims, answers, details, results, delays}, &postponed, &counted)
+	if sqlClass(err) == classData {
+		// The database's encoding lacks a character.
+		for _, a := range attempts {
+			if a.detail = ascii(a.detail); a.result != nil {
+				*a.result = ascii(*a.result)
+			}
+		}
+	}
 	if err != nil {
 		return attempts, r.complain("record answers", err, "handler", r.name)
 	}
@@ -96,6 +106,15 @@ func (r *runner) report(ctx context.Context, attempts []*attempt) (left []*attem
 		}), postponeFor
 	}
 	return nil, min(4*time.Since(started), maxBreather)
+}
+
+func ascii(text string) string {
+	return strings.Map(func(r rune) rune {
+		if r > unicode.MaxASCII {
+			return '?'
+		}
+		return r
+	}, text)
 }
 
 func padded[T any](values []T, length int) []T {

@@ -43,6 +43,16 @@ func TestEachLevelHasItsRightsAndNoMore(t *testing.T) {
 	s.Refuses("there is no such role", `SELECT due.allow('public', 'read')`)
 }
 
+func TestOnlyAnAdminCanDeleteATaskWithoutHistory(t *testing.T) {
+	s := newShop(t)
+	role := s.Role()
+	s.Exec(`SELECT due.allow($1, 'enqueue')`, role.Name)
+	for _, remove := range []string{`DELETE FROM`, `TRUNCATE`} {
+		s.Exec(`SET LOCAL ROLE ` + role.Name + `; SELECT due.enqueue('note'); SET LOCAL due.settling = 'on'; ` + remove + ` due.tasks`)
+	}
+	s.Want("withdrawn|2", outcomes)
+}
+
 func TestPublicMayExecuteNothingAndEveryDefinerPinsItsPath(t *testing.T) {
 	s := newShop(t)
 	s.Want("", `SELECT proname FROM pg_proc WHERE pronamespace = 'due'::regnamespace AND (

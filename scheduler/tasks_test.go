@@ -41,6 +41,7 @@ func TestABadTaskIsRefusedWithItsRemedy(t *testing.T) {
 			strings.Join([]string{values["handler"], values["key"], values["priority"], values["run_at"], values["payload"]}, ", ")+`)`)
 		s.Refuses(c.message, `UPDATE due.tasks SET `+c.column+` = `+c.value)
 	}
+	s.Refuses(`null value in column "run_at"`, `SELECT due.enqueue('note', run_at => NULL)`)
 	s.Refuses("the most is 512", `SELECT due.enqueue('note', idempotency_key => repeat('x', 513))`)
 	s.Exec(`SELECT due.enqueue('note', repeat('é', 256), payload => to_jsonb(repeat('x', 1048574)))`)
 	s.Want("2", `SELECT count(*) FROM due.tasks`)
@@ -101,6 +102,12 @@ func TestAnIdempotencyKeyHoldsWhileUnfinishedAndForItsWindow(t *testing.T) {
 	s.Exec(`SELECT due.enqueue('note', idempotency_key => 'brief'); DELETE FROM due.tasks`)
 	s.Exec(`SELECT due.enqueue('note', idempotency_key => 'brief') FROM generate_series(1, 2)`)
 	s.Want("1", `SELECT count(*) FROM due.tasks`)
+}
+
+func TestABlankIdempotencyKeyIsNone(t *testing.T) {
+	s := newShop(t)
+	s.Exec(`SELECT due.enqueue('note', idempotency_key => unnest('{"",""," "," "}'::text[]))`)
+	s.Want("4|0", `SELECT count(*), count(idempotency_key) FROM due.tasks`)
 }
 
 func TestARepeatThatTheSnapshotCannotSeeIsNoError(t *testing.T) {
@@ -182,13 +189,14 @@ func TestPreviewChangesNothing(t *testing.T) {
 func TestRunDueWorksInTheCallersTransaction(t *testing.T) {
 	s := newShop(t)
 	s.Exec(`INSERT INTO due.handlers (name, kind, target, when_status, call, max_lateness) VALUES ('remind', 'remind', 'orders', '{unpaid}', 'note', '1 minute');
-		INSERT INTO due.subscriptions VALUES ('due.cancel.done', 'note')`)
+		INSERT INTO due.subscriptions VALUES ('due.cancel.done', 'note', '20 minutes')`)
 	tx := s.Begin()
 	tx.Exec(`INSERT INTO orders VALUES (1);
 		SELECT due.enqueue('cancel', 1, now() + '30 min'), due.enqueue('remind', 1, now() + '15 min'), due.enqueue('send', 1),
 			due.enqueue('note', 'failing', now() + '20 min', '{"raise": "DUE03"}'), due.enqueue('note', 'far', now() + '2 hours')`)
 	tx.Want("0", `SELECT due.run_due()`)
-	tx.Want("4", `SELECT due.run_due(now() + '1 hour')`)
+	tx.Want("3", `SELECT due.run_due(now() + '49 minutes')`)
+	tx.Want("2", `SELECT due.run_due(now() + '1 hour')`)
 	tx.Want("remind|done\ncancel|done\nnote|done", `SELECT handler, outcome FROM due.history ORDER BY finished_at`)
 	tx.Want(`"$user", public`, `SHOW search_path`)
 	tx.Rollback()

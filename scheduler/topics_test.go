@@ -50,6 +50,12 @@ func TestAFollowUpThatLacksAKeyIsDeadAndBlocksNothing(t *testing.T) {
 	s.Want("note|done|\ncancel|dead|the task has no key", `SELECT handler, outcome, detail FROM due.history ORDER BY id`)
 }
 
+func TestOutcomeTopicsFollowARenamedHandler(t *testing.T) {
+	s := newShop(t)
+	s.Exec(`INSERT INTO due.subscriptions VALUES ('due.note.dead', 'send'); UPDATE due.handlers SET name = 'my.note' WHERE name = 'note'`)
+	s.Want("due.my.note.dead|send", `SELECT topic, handler FROM due.subscriptions`)
+}
+
 func TestLoopsAndUnknownTopicsAreRefused(t *testing.T) {
 	s := newShop(t)
 	s.Exec(`INSERT INTO due.subscriptions VALUES ('due.cancel.done', 'note'); UPDATE due.handlers SET fallback = 'send' WHERE name = 'note'`)

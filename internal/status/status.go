@@ -49,7 +49,7 @@ func Read(ctx context.Context, db Querier) ([]Handler, error) {
 			crowded++
 		}
 	}
-	if err != nil || crowded == 0 || budget/crowded < 2*leastCap {
+	if err != nil || crowded == 0 || budget/crowded < 4*leastCap {
 		return handlers, err
 	}
 	return ReadUpTo(ctx, db, roundDown(budget/crowded))

@@ -33,23 +33,33 @@ EXCEPTION WHEN SQLSTATE 'DUE00' THEN
     RETURN;
 END $$;
 
+-- False if a call of this very transaction has moved or withdrawn one of the tasks.
+CREATE FUNCTION due._are_untouched(runs due._run[]) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN cardinality(runs) = (SELECT count(*) FROM due.tasks WHERE ctid = ANY (ARRAY(SELECT (unnest(runs)).tid)));
+END $$;
+
 -- Acts on tasks some of which may fail, in chunks that shrink on an error and grow on success.
--- It stops at stop_at, and before its subtransactions overflow the server's cache of 64,
+-- It stops when the budget is spent, and before its subtransactions overflow the server's cache of 64,
 -- which would slow down every session. Returns the runs that it settled, always from the front.
-CREATE FUNCTION due._act_carefully(h due.handlers, runs due._run[], stop_at timestamptz, time_limit timestamptz)
+CREATE FUNCTION due._act_carefully(h due.handlers, runs due._run[], budget interval, time_limit timestamptz)
 RETURNS due._run[] LANGUAGE plpgsql AS $$
 DECLARE
+    stop_at  timestamptz;
     next     integer := 1;
     size     integer := 1;
     streak   integer := 0;
     chunks   integer := 0;
     verified boolean := false;
+    patience text := current_setting('lock_timeout');
     chunk    due._run[];
     settled  due._run[] := '{}';
     failures due._run[] := '{}';
 BEGIN
     WHILE next <= cardinality(runs) AND (next = 1 OR chunks < 48 AND clock_timestamp() < stop_at) LOOP
         chunk := runs[next : next + size - 1];
+        EXIT WHEN next > 1 AND NOT due._are_untouched(chunk);
         BEGIN
             -- An earlier chunk may have changed these rows.
             IF h.kind = 'remind' AND next > 1 THEN
@@ -62,10 +72,15 @@ BEGIN
             chunks := chunks + 1;
             streak := streak + size;
             size := greatest(size, streak / 2);
-        EXCEPTION WHEN OTHERS OR query_canceled THEN
+        EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
             IF SQLSTATE = '57014' AND due._is_interference(SQLSTATE, time_limit) THEN
                 RAISE;
-            ELSIF size > 1 THEN
+            ELSIF SQLSTATE = '55P03' THEN
+                -- Many tasks may want the same locked row, and one wait has shown that it stays locked.
+                PERFORM set_config('lock_timeout', '1ms', true);
+            END IF;
+
+            IF size > 1 THEN
                 size := (size + 3) / 4;
             ELSIF due._is_interference(SQLSTATE, time_limit) THEN
                 failures := failures || due._answered(runs[next], 'again');
@@ -79,13 +94,15 @@ BEGIN
             END IF;
             streak := 0;
         END;
+        stop_at := coalesce(stop_at, clock_timestamp() + budget);
     END LOOP;
+    PERFORM set_config('lock_timeout', patience, true);
     RETURN settled || due._settle(h, failures, true);
 END $$;
 
 -- Runs picked tasks. The bold way has no subtransaction, and any error ends the whole batch;
 -- the daemon then asks for the careful way.
-CREATE FUNCTION due._run_inside(h due.handlers, runs due._run[], careful boolean, stop_at timestamptz, time_limit timestamptz,
+CREATE FUNCTION due._run_inside(h due.handlers, runs due._run[], careful boolean, budget interval, time_limit timestamptz,
                                 OUT settled due._run[], OUT actions integer, OUT first_left due._run)
 LANGUAGE plpgsql SET search_path = pg_catalog AS $$
 DECLARE
@@ -113,7 +130,7 @@ BEGIN
 
     settled := due._settle(h, due._with_answer(runs, 'done', false), false);
     actions := cardinality(settled);
-    settled := settled || due._act_carefully(h, acting, stop_at, time_limit);
+    settled := settled || due._act_carefully(h, acting, budget, time_limit);
     actions := cardinality(settled) - actions;
     IF actions < cardinality(acting)
        AND ((first_left.run_at, first_left.id) < (acting[actions + 1].run_at, acting[actions + 1].id)) IS NOT TRUE THEN
@@ -162,7 +179,7 @@ BEGIN
         PERFORM set_config('due.crowded', 'true', true);
     END IF;
     parents := CASE WHEN traced THEN due._traceparents(runs) END;
-    ran := due._run_inside(h, runs, careful, picked_at + '25 ms', CASE WHEN alone THEN statement_timestamp() + h.timeout END);
+    ran := due._run_inside(h, runs, careful, '20 ms', CASE WHEN alone THEN statement_timestamp() + h.timeout END);
     -- The commit would run these with no timeout.
     SET CONSTRAINTS ALL IMMEDIATE;
     PERFORM due._spend_allowance(h, ran.actions);

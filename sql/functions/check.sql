@@ -74,12 +74,14 @@ BEGIN
                        (_run).detail, _data, NULL)::due._run
             FROM (SELECT unnest($1) AS _run) AS _runs
             LEFT JOIN LATERAL (
-                SELECT _row.* FROM due.tasks AS task, LATERAL (
+                SELECT _row.*
+                FROM (SELECT id, handler COLLATE "default", key COLLATE "default", run_at, payload, priority, expires_at,
+                             idempotency_key COLLATE "default", traceparent, created_at, attempt, last_error, cause
+                      FROM due.tasks WHERE ctid = (_run).tid AND (_run).answer = 'done' LIMIT 1) AS task, LATERAL (
                     SELECT true AS _found, (
                         %s
                     )::jsonb AS _data
                     %s LIMIT 1) AS _row
-                WHERE task.ctid = (_run).tid AND (_run).answer = 'done'
                 LIMIT 1) AS _row ON true)
         $sql$, coalesce(h.data, 'task.payload'), source);
 END $$;
@@ -93,7 +95,7 @@ DECLARE
 BEGIN
     EXECUTE statement INTO runs USING runs;
     RETURN runs;
-EXCEPTION WHEN OTHERS OR query_canceled THEN
+EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
     IF due._is_interference(SQLSTATE, time_limit) OR half = 0 AND due._problem(h) IS NOT NULL THEN
         RAISE;
     ELSIF half > 0 THEN

@@ -134,10 +134,7 @@ LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET
 BEGIN
     RETURN ARRAY(
         SELECT head.handler FROM due._heads() AS head
-        WHERE head.handler = ANY (names) AND (head.run_at <= now() OR EXISTS (
-            SELECT FROM due.tasks t
-            WHERE t.handler = head.handler COLLATE "C" AND t.priority = head.priority AND _daemon IS NULL AND _held IS NULL
-              AND t.run_at <= now() + '2 seconds' AND _blocked))
+        WHERE head.handler = ANY (names) AND (head.run_at <= now() OR (due._blocked(head.handler)).count > 0)
         UNION
         SELECT handler FROM due.tasks WHERE _daemon IS NOT NULL AND handler = ANY (names));
 END $$;

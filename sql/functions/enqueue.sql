@@ -38,7 +38,7 @@ DECLARE
     task bigint;
 BEGIN
     INSERT INTO due.tasks (handler, key, run_at, payload, idempotency_key)
-    VALUES (handler, key::text, coalesce(run_at, now()), coalesce(payload, '{}'), idempotency_key)
+    VALUES (handler, key::text, run_at, coalesce(payload, '{}'), idempotency_key)
     RETURNING id INTO task;
     RETURN coalesce(task, due._first_with_idempotency(handler, idempotency_key));
 END $$;
@@ -56,7 +56,7 @@ CREATE FUNCTION due.schedule(handler text, key anycompatible, run_at timestamptz
 RETURNS bigint LANGUAGE plpgsql AS $$
 BEGIN
     -- The cast runs with the caller's rights, since a type of the caller's may bring its own.
-    RETURN due._upsert(handler, key::text, coalesce(run_at, now()), coalesce(payload, '{}'), lower(btrim(on_existing)));
+    RETURN due._upsert(handler, key::text, run_at, coalesce(payload, '{}'), lower(btrim(on_existing)));
 END $$;
 
 COMMENT ON FUNCTION due.schedule IS 'Keeps one waiting task for a handler and key: adds it, or replaces or keeps the one there is.';
@@ -72,6 +72,7 @@ BEGIN
         PERFORM due._refuse('handler', name, format('on_existing is %L; give ''replace'' or ''keep''', on_existing));
     END IF;
 
+    PERFORM set_config('due.settling', '', true);
     LOOP
         SELECT id INTO task FROM due.tasks WHERE key = task_key COLLATE "C" AND handler = name COLLATE "C" AND _daemon IS NULL
         ORDER BY CASE WHEN _daemon IS NULL THEN coalesce(_set_for, run_at) ELSE '-infinity' END, id LIMIT 1

@@ -4,7 +4,7 @@
 -- that came before the task's own time limit. Only a task that runs alone has such a limit.
 CREATE FUNCTION due._is_interference(state text, time_limit timestamptz) RETURNS boolean
 LANGUAGE sql AS $$
-    SELECT state IN ('55P03', '40P01', '40001', '25006', '53100', '53300', '58030')
+    SELECT state IN ('55P03', '40P01', '40001', '53100', '58030')
         OR state = '57014' AND (clock_timestamp() >= time_limit) IS NOT TRUE
 $$;
 

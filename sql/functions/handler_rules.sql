@@ -29,7 +29,9 @@ LANGUAGE sql STABLE AS $$
     SELECT CASE
         WHEN h.url !~* E'^((https?|amqps?)://[^/?#\\s]|\\$\\{\\w+\\})' OR h.url ~ E'\\s' THEN
             'url must start with http://, https://, amqp:// or amqps:// and a host, and hold no space'
-        WHEN substring(h.url FROM E'^\\w+://[^/?#:]*:([^/?#]*)@') !~ E'^(\\$\\{\\w+\\})*$' THEN
+        WHEN substring(h.url FROM E'^\\w+://[^/?#:]*:([^/?#]*)@') !~ E'^(\\$\\{\\w+\\})*$'
+             -- A password with an unescaped / ? or # in it looks like a port, and then a path.
+             OR h.url ~* '^amqps?://[^/?#@]*:[^@]*[/#][^?]*@' OR h.url ~ '^[A-Za-z]+://[^/?#@:[]*:[0-9]*[^0-9/?#@$][^@]*[/?#][^@]*@' THEN
             'url holds a password; write ${NAME} in its place, and set PGDUE_SECRET_NAME for the daemon'
         WHEN h.url ~* '^http' AND h.secret IS NULL THEN
             'an http url needs secret: SHOP to sign with PGDUE_SECRET_SHOP, or none to send unsigned'

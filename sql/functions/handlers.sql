@@ -153,7 +153,7 @@ DECLARE
     busy text := (
         SELECT name FROM (SELECT name FROM due.handlers WHERE TG_OP = 'TRUNCATE' UNION SELECT old.name) AS going
         WHERE due._count_queued(name, 'infinity', 1) > 0
-           OR EXISTS (SELECT FROM due.tasks WHERE _held AND handler = name)
+           OR due._count_held(name, 1) > 0
            OR EXISTS (SELECT FROM due.tasks WHERE _daemon IS NOT NULL AND handler = name)
         LIMIT 1);
 BEGIN

@@ -28,11 +28,18 @@ LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
     UPDATE due.tasks SET _held = NULL WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM due.tasks
-        WHERE id = ANY (ARRAY(SELECT due._first_of_key(name, key) FROM unnest(keys) AS key)) AND _held IS NOT NULL
+        WHERE id = ANY (ARRAY(SELECT due._first_of_key(name, key) FROM (SELECT DISTINCT unnest(keys) AS key) AS once))
+          AND _held IS NOT NULL
         FOR UPDATE SKIP LOCKED));
 END $$;
 
--- Releases what finishing alone does not: the task before was moved, handed to a fallback, or
+CREATE FUNCTION due._count_held(name text, cap bigint) RETURNS bigint
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+BEGIN
+    RETURN (SELECT count(*) FROM (SELECT FROM due.tasks WHERE _held AND handler = name COLLATE "C" LIMIT cap) AS capped);
+END $$;
+
+-- Releases what finishing alone does not: the task before was moved, or was
 -- withdrawn at the moment this one was held, or the handler is no longer ordered.
 CREATE FUNCTION due._release_stranded() RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$

@@ -87,13 +87,30 @@ BEGIN
     RETURN progress;
 END $$;
 
+-- A handler's tasks that are due, though a lock has put them off for a moment.
+CREATE FUNCTION due._blocked(name text, OUT count bigint, OUT since timestamptz)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+BEGIN
+    SELECT count(*), min(_set_for) INTO count, since FROM (
+        SELECT _blocked, _set_for FROM due.tasks
+        WHERE handler = name COLLATE "C" AND priority = ANY (due._priorities()) AND _daemon IS NULL AND _held IS NULL
+          AND run_at > now() AND run_at <= now() + '2 seconds'
+        LIMIT 50000) AS soon
+    WHERE _blocked;
+END $$;
+
+CREATE FUNCTION due._priorities() RETURNS smallint[]
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT '{-9,-8,-7,-6,-5,-4,-3,-2,-1,0,1,2,3,4,5,6,7,8,9}'::smallint[]
+$$;
+
 -- How many of a handler's tasks are queued for this time or before, counting no further than cap.
 CREATE FUNCTION due._count_queued(name text, until timestamptz, cap bigint) RETURNS bigint
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 BEGIN
     RETURN (SELECT count(*) FROM (
         SELECT FROM due.tasks
-        WHERE handler = name COLLATE "C" AND priority = ANY ('{-9,-8,-7,-6,-5,-4,-3,-2,-1,0,1,2,3,4,5,6,7,8,9}')
+        WHERE handler = name COLLATE "C" AND priority = ANY (due._priorities())
           AND run_at <= until AND _daemon IS NULL AND _held IS NULL
         LIMIT cap) AS capped);
 END $$;

@@ -33,7 +33,8 @@ BEGIN
         ON CONFLICT (id) DO NOTHING
         RETURNING id
     ), removed AS (
-        DELETE FROM due.history WHERE ctid = ANY (chosen) AND outcome = 'dead' AND (id IN (SELECT id FROM queued)) IS TRUE)
+        DELETE FROM due.history WHERE outcome IS NOT DISTINCT FROM 'dead' AND ctid = ANY (ARRAY(
+            SELECT (SELECT ctid FROM due.history WHERE id = queued.id ORDER BY finished_at DESC LIMIT 1) FROM queued)))
     SELECT count(*) INTO replayed FROM queued;
     RETURN replayed;
 END $$;

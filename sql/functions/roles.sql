@@ -13,7 +13,8 @@ BEGIN
 
     EXECUTE format('GRANT USAGE ON SCHEMA due TO %s', grantee);
     EXECUTE format('GRANT SELECT ON ALL TABLES IN SCHEMA due TO %s', grantee);
-    EXECUTE format('GRANT EXECUTE ON FUNCTION due.explain, due._status, due._heads, due._count_queued TO %s', grantee);
+    EXECUTE format('GRANT EXECUTE ON FUNCTION due.explain, due._status, due._heads, due._priorities, due._blocked, '
+                   'due._count_queued, due._count_held TO %s', grantee);
 
     IF level = 'enqueue' THEN
         -- Column by column, so that what is read only stays so.

@@ -35,6 +35,7 @@ LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     first_new_id bigint := (SELECT last_value + is_called::integer FROM due.tasks_id_seq);
     newest_id    bigint := first_new_id;
+    last_id      bigint;
     generations  integer := 0;
     retried      bigint[] := '{}';
     ran          bigint := 0;
@@ -58,8 +59,12 @@ BEGIN
                     runs := due._hold_followers(h, runs);
                 END IF;
                 EXIT WHEN runs = '{}';
-                runs := (due._run_inside(h, runs, true, 'infinity', NULL)).settled;
+                last_id := (SELECT last_value FROM due.tasks_id_seq);
+                runs := (due._run_inside(h, runs, true, '1 day', NULL)).settled;
                 ran := ran + cardinality(runs);
+                -- A follow-up's delay counts from when its cause would have run.
+                UPDATE due.tasks t SET run_at = t.run_at + (r.run_at - now()) FROM unnest(runs) AS r
+                WHERE t.id > last_id AND t.cause ->> 'task_id' = r.id::text AND t.run_at > clock_timestamp() AND r.run_at > now();
                 retried := retried || ARRAY(SELECT id FROM unnest(runs) WHERE answer IN ('failed', 'later', 'again'));
                 stretch.ids := ARRAY(SELECT id FROM unnest(stretch.ids) AS id WHERE id NOT IN (SELECT r.id FROM unnest(runs) AS r));
             END LOOP;

@@ -112,6 +112,9 @@ BEGIN
                           THEN due._answered(run, 'dead') ELSE run END AS run
               FROM (SELECT unnest(runs) AS run) AS listed) AS judged;
         PERFORM due._requeue(h, requeued, at);
+        IF h.ordered AND h.fallback IS NOT NULL THEN
+            PERFORM due._release_keys(h.name, ARRAY(SELECT (unnest(requeued)).key));
+        END IF;
     END IF;
     IF finishing <> '{}' THEN
         followed := due._finish(h, finishing, attempted, at);

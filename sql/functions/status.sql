@@ -6,10 +6,13 @@ RETURNS TABLE (handler text, waiting bigint, due bigint, running bigint, dead bi
                paused boolean, problem text, last_seen timestamptz, capped boolean)
 LANGUAGE plpgsql STABLE SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 #variable_conflict use_column
+DECLARE
+    any_held boolean := EXISTS (SELECT FROM due.tasks WHERE _held);
 BEGIN
     RETURN QUERY
-    SELECT h.name, least(cap, counted.queued + counted.held), counted.due, coalesce(claims.running, 0), counted.dead,
-           CASE WHEN head.run_at < now() THEN now() - head.run_at ELSE '0' END,
+    SELECT h.name, least(cap, counted.queued + counted.held), least(cap, counted.due + coalesce(blocked.count, 0)),
+           coalesce(claims.running, 0), counted.dead,
+           now() - least(head.run_at, blocked.since, now()),
            h.paused, h.problem, seen.at, cap <= greatest(counted.queued + counted.held, counted.dead)
     FROM due.handlers h
     LEFT JOIN (SELECT handler, min(run_at) AS run_at FROM due._heads() GROUP BY handler) AS head ON head.handler = h.name
@@ -18,11 +21,14 @@ BEGIN
     LEFT JOIN (SELECT handler, max(seen_at) AS at FROM due._runners JOIN due._daemons ON id = daemon
                WHERE problem IS NULL GROUP BY handler) AS seen ON seen.handler = h.name
     CROSS JOIN LATERAL (
-        SELECT CASE WHEN head.run_at IS NULL THEN 0 ELSE due._count_queued(h.name, 'infinity', cap) END AS queued,
-               CASE WHEN head.run_at <= now() THEN due._count_queued(h.name, now(), cap) ELSE 0 END AS due,
-               (SELECT count(*) FROM (SELECT FROM due.tasks WHERE _held AND handler = h.name LIMIT cap) AS few) AS held,
+        SELECT CASE WHEN head.run_at IS NULL THEN 0 WHEN due = cap THEN cap
+                    ELSE due._count_queued(h.name, 'infinity', cap) END AS queued, due,
+               CASE WHEN any_held THEN due._count_held(h.name, cap) ELSE 0 END AS held,
                (SELECT count(*) FROM (SELECT FROM due.history WHERE outcome = 'dead' AND handler = h.name LIMIT cap) AS few) AS dead
+        FROM (SELECT CASE WHEN head.run_at <= now() THEN due._count_queued(h.name, now(), cap) ELSE 0 END AS due OFFSET 0) AS overdue
         OFFSET 0) AS counted
+    LEFT JOIN LATERAL (SELECT (b).* FROM (SELECT due._blocked(h.name) AS b WHERE head.run_at < now() + '2 seconds' OFFSET 0) AS soon)
+           AS blocked ON true
     ORDER BY h.name;
 END $$;
 

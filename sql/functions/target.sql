@@ -79,7 +79,7 @@ BEGIN
     INTO name, key_type, takes_data, is_void, usable, matches
     FROM pg_catalog.pg_proc p,
          LATERAL (SELECT pronargs > 1 AND proargtypes[1] = 'jsonb'::regtype AS with_data) AS shape,
-         LATERAL (SELECT prokind = 'f' AND NOT proretset
+         LATERAL (SELECT prokind = 'f' AND NOT proretset AND (pronargs = 0 OR proargtypes[0] NOT IN ('json'::regtype, 'jsonb'::regtype))
                          AND pronargs - pronargdefaults <= 1 + shape.with_data::integer AS fits) AS test
     WHERE proname = parts[cardinality(parts)]::name AND p.oid = coalesce(exact, p.oid)
       AND CASE WHEN cardinality(parts) = 1 THEN pg_function_is_visible(p.oid)

@@ -33,6 +33,8 @@ BEGIN
     IF new.traceparent IS NOT NULL THEN
         new.traceparent := due._valid_traceparent(new.traceparent);
     END IF;
+    -- A zero value or an empty form field would make every task a repeat of the first.
+    new.idempotency_key := CASE WHEN btrim(new.idempotency_key) <> '' THEN new.idempotency_key END;
     -- A replay is the first task again, not a repeat of it.
     IF new.idempotency_key IS NOT NULL AND NOT due._reserve_idempotency(new.handler, new.idempotency_key, new.id)
        AND new._origin IS NULL THEN
@@ -73,7 +75,8 @@ BEGIN
         ELSIF added.keyless AND h.target IS NOT NULL THEN
             PERFORM due._refuse_keyless(h);
         ELSIF h.max_backlog IS NOT NULL
-              AND due._count_queued(h.name, now(), h.max_backlog + added.overdue) = h.max_backlog + added.overdue THEN
+              AND due._count_queued(h.name, now(), h.max_backlog + added.overdue) + due._count_held(h.name, h.max_backlog)
+                  >= h.max_backlog + added.overdue THEN
             RAISE configuration_limit_exceeded USING MESSAGE =
                 format('handler "%s": %s tasks are overdue, which is its max_backlog; try again later', h.name, h.max_backlog);
         END IF;
@@ -110,9 +113,11 @@ BEGIN
         new._upserted := NULL;
     END IF;
     -- Without its claim, a delivery in flight can no longer finish the task.
-    IF (new.run_at, new.handler, new.key) IS DISTINCT FROM (old.run_at, old.handler, old.key) THEN
+    IF new._renewed_at IS DISTINCT FROM old._renewed_at THEN
         new._daemon := NULL;
         new._claim := NULL;
+    END IF;
+    IF (new.run_at, new.handler, new.key) IS DISTINCT FROM (old.run_at, old.handler, old.key) THEN
         new._set_for := NULL;
         new._blocked := NULL;
         new._held := NULL;
@@ -120,8 +125,10 @@ BEGIN
     RETURN new;
 END $$;
 
+-- due._settle passes by this trigger and the next, which only an admin may.
 CREATE TRIGGER change BEFORE UPDATE OF handler, key, run_at, payload, priority, idempotency_key, traceparent ON due.tasks
-    FOR EACH ROW WHEN (current_setting('due.settling', true) IS DISTINCT FROM 'on')
+    FOR EACH ROW
+    WHEN (current_setting('due.settling', true) IS DISTINCT FROM 'on' OR NOT has_table_privilege('due.handlers'::regclass, 'UPDATE'))
     EXECUTE FUNCTION due._change_task();
 
 -- A timer gives its reason in the setting due.withdrawal.
@@ -159,13 +166,15 @@ BEGIN
 END $$;
 
 CREATE TRIGGER withdraw AFTER DELETE ON due.tasks REFERENCING OLD TABLE AS deleted
-    FOR EACH STATEMENT WHEN (current_setting('due.settling', true) IS DISTINCT FROM 'on')
+    FOR EACH STATEMENT
+    WHEN (current_setting('due.settling', true) IS DISTINCT FROM 'on' OR NOT has_table_privilege('due.handlers'::regclass, 'UPDATE'))
     EXECUTE FUNCTION due._record_withdrawals();
 
 -- It deletes until nothing is left, since a withdrawal may set off tasks, which TRUNCATE takes too.
 CREATE FUNCTION due._withdraw_all() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    PERFORM set_config('due.settling', '', true);
     LOOP
         DELETE FROM due.tasks;
         EXIT WHEN NOT FOUND;

@@ -14,7 +14,7 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     terms record := due._timer_terms(t, h, '_row.');
 BEGIN
-    RETURN format('EXISTS (SELECT FROM %s AS _row WHERE _row.%I = _task.key::%s AND %s %s OFFSET 0)',
+    RETURN format('EXISTS (SELECT FROM %s AS _row WHERE _row.%I = (SELECT _task.key COLLATE "default")::%s AND %s %s OFFSET 0)',
                   h._target, terms.key_column, (due._target_key(h)).type, terms.since,
                   CASE WHEN t.since_column IS NULL THEN 'IS NOT NULL' ELSE '= _task._since' END);
 END $$;

@@ -76,6 +76,16 @@ BEGIN
     RETURN NULL;
 END $$;
 
+CREATE FUNCTION due._rename_outcome_topics() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE due.subscriptions SET topic = (due._outcome_topics(new.name))[array_position(due._outcome_topics(old.name), topic)]
+    WHERE topic = ANY (due._outcome_topics(old.name));
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER rename_topics AFTER UPDATE OF name ON due.handlers
+    FOR EACH ROW WHEN (new.name <> old.name) EXECUTE FUNCTION due._rename_outcome_topics();
 CREATE TRIGGER define BEFORE INSERT OR UPDATE ON due.subscriptions
     FOR EACH ROW EXECUTE FUNCTION due._define_subscription();
 CREATE TRIGGER refuse_loop AFTER INSERT OR UPDATE ON due.subscriptions

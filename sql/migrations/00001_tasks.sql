@@ -222,7 +222,7 @@ CREATE TYPE due._run AS (
     id      bigint,
     run_at  timestamptz,
     attempt integer,
-    key     text COLLATE "C",
+    key     text,             -- not "C", which would rule out the index on a target's text key
     answer  text COLLATE "C", -- see due._settle
     detail  text,
     data    jsonb,            -- the action's input, and afterwards its result

@@ -159,23 +159,33 @@ EXCEPTION WHEN SQLSTATE 'DUE00' THEN
     RETURN;
 END $$;
 
+-- False if a call of this very transaction has moved or withdrawn one of the tasks.
+CREATE FUNCTION due._are_untouched(runs due._run[]) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN cardinality(runs) = (SELECT count(*) FROM due.tasks WHERE ctid = ANY (ARRAY(SELECT (unnest(runs)).tid)));
+END $$;
+
 -- Acts on tasks some of which may fail, in chunks that shrink on an error and grow on success.
--- It stops at stop_at, and before its subtransactions overflow the server's cache of 64,
+-- It stops when the budget is spent, and before its subtransactions overflow the server's cache of 64,
 -- which would slow down every session. Returns the runs that it settled, always from the front.
-CREATE FUNCTION due._act_carefully(h due.handlers, runs due._run[], stop_at timestamptz, time_limit timestamptz)
+CREATE FUNCTION due._act_carefully(h due.handlers, runs due._run[], budget interval, time_limit timestamptz)
 RETURNS due._run[] LANGUAGE plpgsql AS $$
 DECLARE
+    stop_at  timestamptz;
     next     integer := 1;
     size     integer := 1;
     streak   integer := 0;
     chunks   integer := 0;
     verified boolean := false;
+    patience text := current_setting('lock_timeout');
     chunk    due._run[];
     settled  due._run[] := '{}';
     failures due._run[] := '{}';
 BEGIN
     WHILE next <= cardinality(runs) AND (next = 1 OR chunks < 48 AND clock_timestamp() < stop_at) LOOP
         chunk := runs[next : next + size - 1];
+        EXIT WHEN next > 1 AND NOT due._are_untouched(chunk);
         BEGIN
             -- An earlier chunk may have changed these rows.
             IF h.kind = 'remind' AND next > 1 THEN
@@ -188,10 +198,15 @@ BEGIN
             chunks := chunks + 1;
             streak := streak + size;
             size := greatest(size, streak / 2);
-        EXCEPTION WHEN OTHERS OR query_canceled THEN
+        EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
             IF SQLSTATE = '57014' AND due._is_interference(SQLSTATE, time_limit) THEN
                 RAISE;
-            ELSIF size > 1 THEN
+            ELSIF SQLSTATE = '55P03' THEN
+                -- Many tasks may want the same locked row, and one wait has shown that it stays locked.
+                PERFORM set_config('lock_timeout', '1ms', true);
+            END IF;
+
+            IF size > 1 THEN
                 size := (size + 3) / 4;
             ELSIF due._is_interference(SQLSTATE, time_limit) THEN
                 failures := failures || due._answered(runs[next], 'again');
@@ -205,13 +220,15 @@ BEGIN
             END IF;
             streak := 0;
         END;
+        stop_at := coalesce(stop_at, clock_timestamp() + budget);
     END LOOP;
+    PERFORM set_config('lock_timeout', patience, true);
     RETURN settled || due._settle(h, failures, true);
 END $$;
 
 -- Runs picked tasks. The bold way has no subtransaction, and any error ends the whole batch;
 -- the daemon then asks for the careful way.
-CREATE FUNCTION due._run_inside(h due.handlers, runs due._run[], careful boolean, stop_at timestamptz, time_limit timestamptz,
+CREATE FUNCTION due._run_inside(h due.handlers, runs due._run[], careful boolean, budget interval, time_limit timestamptz,
                                 OUT settled due._run[], OUT actions integer, OUT first_left due._run)
 LANGUAGE plpgsql SET search_path = pg_catalog AS $$
 DECLARE
@@ -239,7 +256,7 @@ BEGIN
 
     settled := due._settle(h, due._with_answer(runs, 'done', false), false);
     actions := cardinality(settled);
-    settled := settled || due._act_carefully(h, acting, stop_at, time_limit);
+    settled := settled || due._act_carefully(h, acting, budget, time_limit);
     actions := cardinality(settled) - actions;
     IF actions < cardinality(acting)
        AND ((first_left.run_at, first_left.id) < (acting[actions + 1].run_at, acting[actions + 1].id)) IS NOT TRUE THEN
@@ -288,7 +305,7 @@ BEGIN
         PERFORM set_config('due.crowded', 'true', true);
     END IF;
     parents := CASE WHEN traced THEN due._traceparents(runs) END;
-    ran := due._run_inside(h, runs, careful, picked_at + '25 ms', CASE WHEN alone THEN statement_timestamp() + h.timeout END);
+    ran := due._run_inside(h, runs, careful, '20 ms', CASE WHEN alone THEN statement_timestamp() + h.timeout END);
     -- The commit would run these with no timeout.
     SET CONSTRAINTS ALL IMMEDIATE;
     PERFORM due._spend_allowance(h, ran.actions);
@@ -478,12 +495,14 @@ BEGIN
                        (_run).detail, _data, NULL)::due._run
             FROM (SELECT unnest($1) AS _run) AS _runs
             LEFT JOIN LATERAL (
-                SELECT _row.* FROM due.tasks AS task, LATERAL (
+                SELECT _row.*
+                FROM (SELECT id, handler COLLATE "default", key COLLATE "default", run_at, payload, priority, expires_at,
+                             idempotency_key COLLATE "default", traceparent, created_at, attempt, last_error, cause
+                      FROM due.tasks WHERE ctid = (_run).tid AND (_run).answer = 'done' LIMIT 1) AS task, LATERAL (
                     SELECT true AS _found, (
                         %s
                     )::jsonb AS _data
                     %s LIMIT 1) AS _row
-                WHERE task.ctid = (_run).tid AND (_run).answer = 'done'
                 LIMIT 1) AS _row ON true)
         $sql$, coalesce(h.data, 'task.payload'), source);
 END $$;
@@ -497,7 +516,7 @@ DECLARE
 BEGIN
     EXECUTE statement INTO runs USING runs;
     RETURN runs;
-EXCEPTION WHEN OTHERS OR query_canceled THEN
+EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
     IF due._is_interference(SQLSTATE, time_limit) OR half = 0 AND due._problem(h) IS NOT NULL THEN
         RAISE;
     ELSIF half > 0 THEN
@@ -823,10 +842,7 @@ LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET
 BEGIN
     RETURN ARRAY(
         SELECT head.handler FROM due._heads() AS head
-        WHERE head.handler = ANY (names) AND (head.run_at <= now() OR EXISTS (
-            SELECT FROM due.tasks t
-            WHERE t.handler = head.handler COLLATE "C" AND t.priority = head.priority AND _daemon IS NULL AND _held IS NULL
-              AND t.run_at <= now() + '2 seconds' AND _blocked))
+        WHERE head.handler = ANY (names) AND (head.run_at <= now() OR (due._blocked(head.handler)).count > 0)
         UNION
         SELECT handler FROM due.tasks WHERE _daemon IS NOT NULL AND handler = ANY (names));
 END $$;
@@ -873,7 +889,7 @@ DECLARE
     task bigint;
 BEGIN
     INSERT INTO due.tasks (handler, key, run_at, payload, idempotency_key)
-    VALUES (handler, key::text, coalesce(run_at, now()), coalesce(payload, '{}'), idempotency_key)
+    VALUES (handler, key::text, run_at, coalesce(payload, '{}'), idempotency_key)
     RETURNING id INTO task;
     RETURN coalesce(task, due._first_with_idempotency(handler, idempotency_key));
 END $$;
@@ -891,7 +907,7 @@ CREATE FUNCTION due.schedule(handler text, key anycompatible, run_at timestamptz
 RETURNS bigint LANGUAGE plpgsql AS $$
 BEGIN
     -- The cast runs with the caller's rights, since a type of the caller's may bring its own.
-    RETURN due._upsert(handler, key::text, coalesce(run_at, now()), coalesce(payload, '{}'), lower(btrim(on_existing)));
+    RETURN due._upsert(handler, key::text, run_at, coalesce(payload, '{}'), lower(btrim(on_existing)));
 END $$;
 
 COMMENT ON FUNCTION due.schedule IS 'Keeps one waiting task for a handler and key: adds it, or replaces or keeps the one there is.';
@@ -907,6 +923,7 @@ BEGIN
         PERFORM due._refuse('handler', name, format('on_existing is %L; give ''replace'' or ''keep''', on_existing));
     END IF;
 
+    PERFORM set_config('due.settling', '', true);
     LOOP
         SELECT id INTO task FROM due.tasks WHERE key = task_key COLLATE "C" AND handler = name COLLATE "C" AND _daemon IS NULL
         ORDER BY CASE WHEN _daemon IS NULL THEN coalesce(_set_for, run_at) ELSE '-infinity' END, id LIMIT 1
@@ -933,7 +950,7 @@ END $$;
 -- that came before the task's own time limit. Only a task that runs alone has such a limit.
 CREATE FUNCTION due._is_interference(state text, time_limit timestamptz) RETURNS boolean
 LANGUAGE sql AS $$
-    SELECT state IN ('55P03', '40P01', '40001', '25006', '53100', '53300', '58030')
+    SELECT state IN ('55P03', '40P01', '40001', '53100', '58030')
         OR state = '57014' AND (clock_timestamp() >= time_limit) IS NOT TRUE
 $$;
 
@@ -1084,7 +1101,9 @@ LANGUAGE sql STABLE AS $$
     SELECT CASE
         WHEN h.url !~* E'^((https?|amqps?)://[^/?#\\s]|\\$\\{\\w+\\})' OR h.url ~ E'\\s' THEN
             'url must start with http://, https://, amqp:// or amqps:// and a host, and hold no space'
-        WHEN substring(h.url FROM E'^\\w+://[^/?#:]*:([^/?#]*)@') !~ E'^(\\$\\{\\w+\\})*$' THEN
+        WHEN substring(h.url FROM E'^\\w+://[^/?#:]*:([^/?#]*)@') !~ E'^(\\$\\{\\w+\\})*$'
+             -- A password with an unescaped / ? or # in it looks like a port, and then a path.
+             OR h.url ~* '^amqps?://[^/?#@]*:[^@]*[/#][^?]*@' OR h.url ~ '^[A-Za-z]+://[^/?#@:[]*:[0-9]*[^0-9/?#@$][^@]*[/?#][^@]*@' THEN
             'url holds a password; write ${NAME} in its place, and set PGDUE_SECRET_NAME for the daemon'
         WHEN h.url ~* '^http' AND h.secret IS NULL THEN
             'an http url needs secret: SHOP to sign with PGDUE_SECRET_SHOP, or none to send unsigned'
@@ -1283,7 +1302,7 @@ DECLARE
     busy text := (
         SELECT name FROM (SELECT name FROM due.handlers WHERE TG_OP = 'TRUNCATE' UNION SELECT old.name) AS going
         WHERE due._count_queued(name, 'infinity', 1) > 0
-           OR EXISTS (SELECT FROM due.tasks WHERE _held AND handler = name)
+           OR due._count_held(name, 1) > 0
            OR EXISTS (SELECT FROM due.tasks WHERE _daemon IS NOT NULL AND handler = name)
         LIMIT 1);
 BEGIN
@@ -1485,11 +1504,18 @@ LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
     UPDATE due.tasks SET _held = NULL WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM due.tasks
-        WHERE id = ANY (ARRAY(SELECT due._first_of_key(name, key) FROM unnest(keys) AS key)) AND _held IS NOT NULL
+        WHERE id = ANY (ARRAY(SELECT due._first_of_key(name, key) FROM (SELECT DISTINCT unnest(keys) AS key) AS once))
+          AND _held IS NOT NULL
         FOR UPDATE SKIP LOCKED));
 END $$;
 
--- Releases what finishing alone does not: the task before was moved, handed to a fallback, or
+CREATE FUNCTION due._count_held(name text, cap bigint) RETURNS bigint
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+BEGIN
+    RETURN (SELECT count(*) FROM (SELECT FROM due.tasks WHERE _held AND handler = name COLLATE "C" LIMIT cap) AS capped);
+END $$;
+
+-- Releases what finishing alone does not: the task before was moved, or was
 -- withdrawn at the moment this one was held, or the handler is no longer ordered.
 CREATE FUNCTION due._release_stranded() RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
@@ -1644,13 +1670,30 @@ BEGIN
     RETURN progress;
 END $$;
 
+-- A handler's tasks that are due, though a lock has put them off for a moment.
+CREATE FUNCTION due._blocked(name text, OUT count bigint, OUT since timestamptz)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+BEGIN
+    SELECT count(*), min(_set_for) INTO count, since FROM (
+        SELECT _blocked, _set_for FROM due.tasks
+        WHERE handler = name COLLATE "C" AND priority = ANY (due._priorities()) AND _daemon IS NULL AND _held IS NULL
+          AND run_at > now() AND run_at <= now() + '2 seconds'
+        LIMIT 50000) AS soon
+    WHERE _blocked;
+END $$;
+
+CREATE FUNCTION due._priorities() RETURNS smallint[]
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT '{-9,-8,-7,-6,-5,-4,-3,-2,-1,0,1,2,3,4,5,6,7,8,9}'::smallint[]
+$$;
+
 -- How many of a handler's tasks are queued for this time or before, counting no further than cap.
 CREATE FUNCTION due._count_queued(name text, until timestamptz, cap bigint) RETURNS bigint
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 BEGIN
     RETURN (SELECT count(*) FROM (
         SELECT FROM due.tasks
-        WHERE handler = name COLLATE "C" AND priority = ANY ('{-9,-8,-7,-6,-5,-4,-3,-2,-1,0,1,2,3,4,5,6,7,8,9}')
+        WHERE handler = name COLLATE "C" AND priority = ANY (due._priorities())
           AND run_at <= until AND _daemon IS NULL AND _held IS NULL
         LIMIT cap) AS capped);
 END $$;
@@ -1692,7 +1735,8 @@ BEGIN
         ON CONFLICT (id) DO NOTHING
         RETURNING id
     ), removed AS (
-        DELETE FROM due.history WHERE ctid = ANY (chosen) AND outcome = 'dead' AND (id IN (SELECT id FROM queued)) IS TRUE)
+        DELETE FROM due.history WHERE outcome IS NOT DISTINCT FROM 'dead' AND ctid = ANY (ARRAY(
+            SELECT (SELECT ctid FROM due.history WHERE id = queued.id ORDER BY finished_at DESC LIMIT 1) FROM queued)))
     SELECT count(*) INTO replayed FROM queued;
     RETURN replayed;
 END $$;
@@ -1716,7 +1760,8 @@ BEGIN
 
     EXECUTE format('GRANT USAGE ON SCHEMA due TO %s', grantee);
     EXECUTE format('GRANT SELECT ON ALL TABLES IN SCHEMA due TO %s', grantee);
-    EXECUTE format('GRANT EXECUTE ON FUNCTION due.explain, due._status, due._heads, due._count_queued TO %s', grantee);
+    EXECUTE format('GRANT EXECUTE ON FUNCTION due.explain, due._status, due._heads, due._priorities, due._blocked, '
+                   'due._count_queued, due._count_held TO %s', grantee);
 
     IF level = 'enqueue' THEN
         -- Column by column, so that what is read only stays so.
@@ -1772,6 +1817,7 @@ LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     first_new_id bigint := (SELECT last_value + is_called::integer FROM due.tasks_id_seq);
     newest_id    bigint := first_new_id;
+    last_id      bigint;
     generations  integer := 0;
     retried      bigint[] := '{}';
     ran          bigint := 0;
@@ -1795,8 +1841,12 @@ BEGIN
                     runs := due._hold_followers(h, runs);
                 END IF;
                 EXIT WHEN runs = '{}';
-                runs := (due._run_inside(h, runs, true, 'infinity', NULL)).settled;
+                last_id := (SELECT last_value FROM due.tasks_id_seq);
+                runs := (due._run_inside(h, runs, true, '1 day', NULL)).settled;
                 ran := ran + cardinality(runs);
+                -- A follow-up's delay counts from when its cause would have run.
+                UPDATE due.tasks t SET run_at = t.run_at + (r.run_at - now()) FROM unnest(runs) AS r
+                WHERE t.id > last_id AND t.cause ->> 'task_id' = r.id::text AND t.run_at > clock_timestamp() AND r.run_at > now();
                 retried := retried || ARRAY(SELECT id FROM unnest(runs) WHERE answer IN ('failed', 'later', 'again'));
                 stretch.ids := ARRAY(SELECT id FROM unnest(stretch.ids) AS id WHERE id NOT IN (SELECT r.id FROM unnest(runs) AS r));
             END LOOP;
@@ -2066,6 +2116,9 @@ BEGIN
                           THEN due._answered(run, 'dead') ELSE run END AS run
               FROM (SELECT unnest(runs) AS run) AS listed) AS judged;
         PERFORM due._requeue(h, requeued, at);
+        IF h.ordered AND h.fallback IS NOT NULL THEN
+            PERFORM due._release_keys(h.name, ARRAY(SELECT (unnest(requeued)).key));
+        END IF;
     END IF;
     IF finishing <> '{}' THEN
         followed := due._finish(h, finishing, attempted, at);
@@ -2098,10 +2151,13 @@ RETURNS TABLE (handler text, waiting bigint, due bigint, running bigint, dead bi
                paused boolean, problem text, last_seen timestamptz, capped boolean)
 LANGUAGE plpgsql STABLE SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 #variable_conflict use_column
+DECLARE
+    any_held boolean := EXISTS (SELECT FROM due.tasks WHERE _held);
 BEGIN
     RETURN QUERY
-    SELECT h.name, least(cap, counted.queued + counted.held), counted.due, coalesce(claims.running, 0), counted.dead,
-           CASE WHEN head.run_at < now() THEN now() - head.run_at ELSE '0' END,
+    SELECT h.name, least(cap, counted.queued + counted.held), least(cap, counted.due + coalesce(blocked.count, 0)),
+           coalesce(claims.running, 0), counted.dead,
+           now() - least(head.run_at, blocked.since, now()),
            h.paused, h.problem, seen.at, cap <= greatest(counted.queued + counted.held, counted.dead)
     FROM due.handlers h
     LEFT JOIN (SELECT handler, min(run_at) AS run_at FROM due._heads() GROUP BY handler) AS head ON head.handler = h.name
@@ -2110,11 +2166,14 @@ BEGIN
     LEFT JOIN (SELECT handler, max(seen_at) AS at FROM due._runners JOIN due._daemons ON id = daemon
                WHERE problem IS NULL GROUP BY handler) AS seen ON seen.handler = h.name
     CROSS JOIN LATERAL (
-        SELECT CASE WHEN head.run_at IS NULL THEN 0 ELSE due._count_queued(h.name, 'infinity', cap) END AS queued,
-               CASE WHEN head.run_at <= now() THEN due._count_queued(h.name, now(), cap) ELSE 0 END AS due,
-               (SELECT count(*) FROM (SELECT FROM due.tasks WHERE _held AND handler = h.name LIMIT cap) AS few) AS held,
+        SELECT CASE WHEN head.run_at IS NULL THEN 0 WHEN due = cap THEN cap
+                    ELSE due._count_queued(h.name, 'infinity', cap) END AS queued, due,
+               CASE WHEN any_held THEN due._count_held(h.name, cap) ELSE 0 END AS held,
                (SELECT count(*) FROM (SELECT FROM due.history WHERE outcome = 'dead' AND handler = h.name LIMIT cap) AS few) AS dead
+        FROM (SELECT CASE WHEN head.run_at <= now() THEN due._count_queued(h.name, now(), cap) ELSE 0 END AS due OFFSET 0) AS overdue
         OFFSET 0) AS counted
+    LEFT JOIN LATERAL (SELECT (b).* FROM (SELECT due._blocked(h.name) AS b WHERE head.run_at < now() + '2 seconds' OFFSET 0) AS soon)
+           AS blocked ON true
     ORDER BY h.name;
 END $$;
 
@@ -2232,7 +2291,7 @@ BEGIN
     INTO name, key_type, takes_data, is_void, usable, matches
     FROM pg_catalog.pg_proc p,
          LATERAL (SELECT pronargs > 1 AND proargtypes[1] = 'jsonb'::regtype AS with_data) AS shape,
-         LATERAL (SELECT prokind = 'f' AND NOT proretset
+         LATERAL (SELECT prokind = 'f' AND NOT proretset AND (pronargs = 0 OR proargtypes[0] NOT IN ('json'::regtype, 'jsonb'::regtype))
                          AND pronargs - pronargdefaults <= 1 + shape.with_data::integer AS fits) AS test
     WHERE proname = parts[cardinality(parts)]::name AND p.oid = coalesce(exact, p.oid)
       AND CASE WHEN cardinality(parts) = 1 THEN pg_function_is_visible(p.oid)
@@ -2309,6 +2368,8 @@ BEGIN
     IF new.traceparent IS NOT NULL THEN
         new.traceparent := due._valid_traceparent(new.traceparent);
     END IF;
+    -- A zero value or an empty form field would make every task a repeat of the first.
+    new.idempotency_key := CASE WHEN btrim(new.idempotency_key) <> '' THEN new.idempotency_key END;
     -- A replay is the first task again, not a repeat of it.
     IF new.idempotency_key IS NOT NULL AND NOT due._reserve_idempotency(new.handler, new.idempotency_key, new.id)
        AND new._origin IS NULL THEN
@@ -2349,7 +2410,8 @@ BEGIN
         ELSIF added.keyless AND h.target IS NOT NULL THEN
             PERFORM due._refuse_keyless(h);
         ELSIF h.max_backlog IS NOT NULL
-              AND due._count_queued(h.name, now(), h.max_backlog + added.overdue) = h.max_backlog + added.overdue THEN
+              AND due._count_queued(h.name, now(), h.max_backlog + added.overdue) + due._count_held(h.name, h.max_backlog)
+                  >= h.max_backlog + added.overdue THEN
             RAISE configuration_limit_exceeded USING MESSAGE =
                 format('handler "%s": %s tasks are overdue, which is its max_backlog; try again later', h.name, h.max_backlog);
         END IF;
@@ -2386,9 +2448,11 @@ BEGIN
         new._upserted := NULL;
     END IF;
     -- Without its claim, a delivery in flight can no longer finish the task.
-    IF (new.run_at, new.handler, new.key) IS DISTINCT FROM (old.run_at, old.handler, old.key) THEN
+    IF new._renewed_at IS DISTINCT FROM old._renewed_at THEN
         new._daemon := NULL;
         new._claim := NULL;
+    END IF;
+    IF (new.run_at, new.handler, new.key) IS DISTINCT FROM (old.run_at, old.handler, old.key) THEN
         new._set_for := NULL;
         new._blocked := NULL;
         new._held := NULL;
@@ -2396,8 +2460,10 @@ BEGIN
     RETURN new;
 END $$;
 
+-- due._settle passes by this trigger and the next, which only an admin may.
 CREATE TRIGGER change BEFORE UPDATE OF handler, key, run_at, payload, priority, idempotency_key, traceparent ON due.tasks
-    FOR EACH ROW WHEN (current_setting('due.settling', true) IS DISTINCT FROM 'on')
+    FOR EACH ROW
+    WHEN (current_setting('due.settling', true) IS DISTINCT FROM 'on' OR NOT has_table_privilege('due.handlers'::regclass, 'UPDATE'))
     EXECUTE FUNCTION due._change_task();
 
 -- A timer gives its reason in the setting due.withdrawal.
@@ -2435,13 +2501,15 @@ BEGIN
 END $$;
 
 CREATE TRIGGER withdraw AFTER DELETE ON due.tasks REFERENCING OLD TABLE AS deleted
-    FOR EACH STATEMENT WHEN (current_setting('due.settling', true) IS DISTINCT FROM 'on')
+    FOR EACH STATEMENT
+    WHEN (current_setting('due.settling', true) IS DISTINCT FROM 'on' OR NOT has_table_privilege('due.handlers'::regclass, 'UPDATE'))
     EXECUTE FUNCTION due._record_withdrawals();
 
 -- It deletes until nothing is left, since a withdrawal may set off tasks, which TRUNCATE takes too.
 CREATE FUNCTION due._withdraw_all() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    PERFORM set_config('due.settling', '', true);
     LOOP
         DELETE FROM due.tasks;
         EXIT WHEN NOT FOUND;
@@ -2540,7 +2608,7 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     terms record := due._timer_terms(t, h, '_row.');
 BEGIN
-    RETURN format('EXISTS (SELECT FROM %s AS _row WHERE _row.%I = _task.key::%s AND %s %s OFFSET 0)',
+    RETURN format('EXISTS (SELECT FROM %s AS _row WHERE _row.%I = (SELECT _task.key COLLATE "default")::%s AND %s %s OFFSET 0)',
                   h._target, terms.key_column, (due._target_key(h)).type, terms.since,
                   CASE WHEN t.since_column IS NULL THEN 'IS NOT NULL' ELSE '= _task._since' END);
 END $$;
@@ -3522,6 +3590,16 @@ BEGIN
     RETURN NULL;
 END $$;
 
+CREATE FUNCTION due._rename_outcome_topics() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE due.subscriptions SET topic = (due._outcome_topics(new.name))[array_position(due._outcome_topics(old.name), topic)]
+    WHERE topic = ANY (due._outcome_topics(old.name));
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER rename_topics AFTER UPDATE OF name ON due.handlers
+    FOR EACH ROW WHEN (new.name <> old.name) EXECUTE FUNCTION due._rename_outcome_topics();
 CREATE TRIGGER define BEFORE INSERT OR UPDATE ON due.subscriptions
     FOR EACH ROW EXECUTE FUNCTION due._define_subscription();
 CREATE TRIGGER refuse_loop AFTER INSERT OR UPDATE ON due.subscriptions
