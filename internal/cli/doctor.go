@@ -14,6 +14,7 @@ import (
 type doctorCommand struct {
 	output
 	Patience time.Duration `default:"5m" placeholder:"5m" help:"How old a snapshot, or how late a task, may be."`
+	Try      count         `default:"50" placeholder:"N" help:"Try only N handlers afresh, and take the daemons' word for the rest (${default})."`
 }
 
 func (doctorCommand) Help() string {
@@ -31,7 +32,7 @@ func (c doctorCommand) Validate() error {
 
 func (c doctorCommand) Run(ctx context.Context, env environment) error {
 	findings, err := ask(ctx, env, "checking", func(tx pgx.Tx) ([]doctor.Finding, error) {
-		return doctor.Examine(ctx, tx, c.Patience)
+		return doctor.Examine(ctx, tx, doctor.Limits{Patience: c.Patience, Try: int(c.Try)})
 	})
 	if err != nil {
 		return err

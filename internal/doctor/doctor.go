@@ -51,9 +51,16 @@ var checks = []struct{ name, allWell string }{
 	{"snapshot", "nothing holds vacuum back"},
 }
 
-// Examine runs every check, and changes nothing. A snapshot older than patience is a fault, and so
-// is a task that is later than that.
-func Examine(ctx context.Context, tx pgx.Tx, patience time.Duration) ([]Finding, error) {
+// Limits say how strict and how thorough the checks are.
+type Limits struct {
+	// Patience is how old a snapshot, or how late a task, may be.
+	Patience time.Duration
+	// Try is the most handlers whose statements are planned afresh.
+	Try int
+}
+
+// Examine runs every check, and changes nothing.
+func Examine(ctx context.Context, tx pgx.Tx, limits Limits) ([]Finding, error) {
 	// Without the right to read the version, the check of rights has more to say.
 	if current, err := migrate.Check(ctx, tx.Conn().Config()); errors.Is(err, migrate.ErrNewer) {
 		return []Finding{{Check: "schema", Level: Fault, Message: err.Error()}}, nil
@@ -65,7 +72,7 @@ func Examine(ctx context.Context, tx pgx.Tx, patience time.Duration) ([]Finding,
 		return nil, err
 	}
 
-	args := pgx.NamedArgs{"patience": patience, "indexes": indexStatements()}
+	args := pgx.NamedArgs{"patience": limits.Patience, "try": limits.Try, "indexes": indexStatements()}
 	var all []Finding
 	for _, check := range checks {
 		findings, err := run(ctx, tx, check.name, args)

@@ -24,7 +24,7 @@ func must(t *testing.T, err error) {
 func examine(t *testing.T, db *pgtest.DB, patience time.Duration) (findings []doctor.Finding) {
 	t.Helper()
 	must(t, pgx.BeginFunc(t.Context(), db.Pool, func(tx pgx.Tx) (err error) {
-		findings, err = doctor.Examine(t.Context(), tx, patience)
+		findings, err = doctor.Examine(t.Context(), tx, doctor.Limits{Patience: patience, Try: 3})
 		return err
 	}))
 	return findings
@@ -170,4 +170,23 @@ func TestVacuum(t *testing.T) {
 	p.cure(doctor.Warning, "due.history has about 60000 dead rows")
 	p.cure(doctor.Fault, "autovacuum is off")
 	p.waitFor(doctor.Warning, "fsync is off")
+}
+
+func TestOnlySomeOfManyHandlersAreTried(t *testing.T) {
+	t.Parallel()
+	p := newPatient(t, pgtest.New(t))
+	p.db.Exec(`
+		CREATE FUNCTION gone() RETURNS void LANGUAGE sql AS '';
+		INSERT INTO due.handlers (name, kind, call) SELECT 'work' || n, 'run', 'gone' FROM generate_series(1, 9) AS n;
+		INSERT INTO due.tasks (handler) VALUES ('work9');
+		DROP FUNCTION gone`)
+	p.waitFor(doctor.Warning, "3 of 10 were tried afresh, and no daemon watches 7 of the rest; --try 10")
+	p.waitFor(doctor.Fault, "work9 cannot run")
+	if _, tried := p.find(doctor.Fault, "work8 cannot run"); tried {
+		t.Error("a handler beyond the limit was tried")
+	}
+
+	p.db.Daemon()
+	p.waitFor(doctor.OK, "3 of 10 were tried afresh, and the daemons answer for the rest")
+	p.waitFor(doctor.Fault, "work8 cannot run")
 }

@@ -1,9 +1,13 @@
-WITH examined AS MATERIALIZED (
-    -- Tried afresh: the column problem is only as new as the last daemon's word.
-    SELECT h.*, due._problem(h) AS found, s.lag, s.dead,
-           CASE WHEN NOT starts_with(h.problem, 'timer at ') THEN h.problem END AS reported, -- timers have their own check
-           s.last_seen > now() - interval '10 seconds' AS served
-    FROM due.handlers h JOIN due._status(1) s ON s.handler COLLATE "C" = h.name
+WITH ranked AS MATERIALIZED (
+    SELECT h, s.lag, s.dead, reported, served,
+           -- The likeliest to be broken come first, then those that no daemon watches.
+           row_number() OVER (ORDER BY reported IS NULL, s.due = 0, served, h.name) <= @try::integer AS tried
+    FROM due.handlers h JOIN due._status(1) s ON s.handler COLLATE "C" = h.name, LATERAL (
+        SELECT CASE WHEN NOT starts_with(h.problem, 'timer at ') THEN h.problem END AS reported, -- timers have their own check
+               (s.last_seen > now() - interval '10 seconds') IS TRUE AS served) AS said
+), examined AS MATERIALIZED (
+    -- The column problem is only as new as the last daemon's word, but trying a handler afresh takes milliseconds.
+    SELECT (h).*, CASE WHEN tried THEN due._problem(h) END AS found, lag, dead, reported, served, tried FROM ranked
 ), broken AS MATERIALIZED (
     -- Looked up in the catalog, since to_regclass fails on a schema that this role may not use.
     SELECT examined.*, target.oid AS table_id, target.relnamespace, target.relrowsecurity, callee.oid AS function_id, callee.pronamespace
@@ -50,5 +54,13 @@ WITH examined AS MATERIALIZED (
            format('%s has dead tasks; replay them once the cause is gone. The latest: %s', name,
                   (SELECT detail FROM due.history WHERE outcome = 'dead' AND handler = name ORDER BY finished_at DESC LIMIT 1)),
            format('SELECT due.replay(%L);', name)
-    FROM examined WHERE dead > 0)
-SELECT level, message, sql FROM findings ORDER BY level, name, message
+    FROM examined WHERE dead > 0
+    UNION ALL
+    SELECT NULL, CASE WHEN unwatched > 0 THEN 'warning' ELSE 'ok' END,
+           format('%s of %s were tried afresh, and %s; --try %2$s tries all', @try, total,
+                  CASE WHEN unwatched > 0 THEN format('no daemon watches %s of the rest', unwatched)
+                       ELSE 'the daemons answer for the rest' END), ''
+    FROM (SELECT count(*) AS total, count(*) FILTER (WHERE NOT tried AND NOT served AND reported IS NULL) AS unwatched
+          FROM examined) AS counted
+    WHERE total > @try)
+SELECT level, message, sql FROM findings ORDER BY level = 'ok', level, name, message
