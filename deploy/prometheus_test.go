@@ -108,6 +108,7 @@ func TestQueriesAgainstARealDaemon(t *testing.T) {
 			('paused',   'run', 'work', 1, '1 s', 1, NULL, false, true),
 			('orphan',   'run', 'work', 1, '1 s', 1, NULL, false, false);
 		DROP FUNCTION gone;
+		INSERT INTO due.schedules (name, cron, handler) VALUES ('never', '0 0 30 2 *', 'dying');
 		INSERT INTO due.tasks (handler, run_at) SELECT name, now() - interval '2 hours' FROM due.handlers;
 		INSERT INTO due.tasks (handler, run_at) SELECT 'behind', now() - interval '2 hours' FROM generate_series(1, 600)`)
 	address := freeAddress(t)
@@ -117,6 +118,7 @@ func TestQueriesAgainstARealDaemon(t *testing.T) {
 	for alert, handler := range map[string]string{
 		"PgdueLag": "behind", "PgdueHandlerProblem": "broken", "PgdueHandlerBraked": "braking", "PgdueDeadTasks": "dying",
 		"PgdueHandlerUnserved": "orphan", "PgdueHandlerLeftPaused": "paused", "PgdueAttemptsFailing": "retrying",
+		"PgdueScheduleProblem": "dying",
 	} {
 		server.waitFor(t, fmt.Sprintf("ALERTS{alertname=%q, handler=%q}", alert, handler))
 	}

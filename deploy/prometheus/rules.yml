@@ -37,6 +37,13 @@ groups:
         annotations:
           summary: "{{ $labels.handler }} has a problem; pgdue doctor says what."
 
+      - alert: PgdueScheduleProblem
+        expr: max by (job, handler) (pgdue_schedule_problems)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "A schedule of {{ $labels.handler }} makes no tasks; pgdue doctor says why."
+
       - alert: PgdueHandlerBraked
         expr: max by (job, handler) (pgdue_handler_braked)
         labels: {severity: critical}

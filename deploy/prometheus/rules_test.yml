@@ -100,6 +100,23 @@ tests:
           - exp_labels: {job: pgdue, handler: paused, severity: warning}
             exp_annotations: {summary: "paused is paused, with tasks due for over an hour."}
 
+  - name: a broken schedule, until it is mended
+    interval: 1m
+    input_series:
+      - series: 'pgdue_schedule_problems{job="pgdue", instance="a", handler="report"}'
+        values: 1x4 stale
+      - series: 'pgdue_schedule_problems{job="pgdue", instance="b", handler="report"}'
+        values: 1x4 stale
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: PgdueScheduleProblem
+        exp_alerts:
+          - exp_labels: {job: pgdue, handler: report, severity: critical}
+            exp_annotations: {summary: "A schedule of report makes no tasks; pgdue doctor says why."}
+      - eval_time: 6m
+        alertname: PgdueScheduleProblem
+        exp_alerts: []
+
   - name: dead tasks, until they are replayed
     interval: 1m
     input_series:

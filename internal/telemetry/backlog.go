@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/singleflight"
 
@@ -22,10 +23,11 @@ var (
 	problemDesc  = byHandler("pgdue_handler_problem", "1 if the handler, or one of its timers, has a problem.")
 
 	// These are rare, and left out while they do not hold.
-	cappedDesc   = byHandler("pgdue_tasks_capped", "The number at which a count of pgdue_tasks stopped.")
-	pausedDesc   = byHandler("pgdue_handler_paused", "1 while the handler is paused.")
-	brakedDesc   = byHandler("pgdue_handler_braked", "1 while the handler is paused by its own brake.")
-	unservedDesc = byHandler("pgdue_handler_unserved", "1 while no live daemon can run the handler.")
+	cappedDesc    = byHandler("pgdue_tasks_capped", "The number at which a count of pgdue_tasks stopped.")
+	pausedDesc    = byHandler("pgdue_handler_paused", "1 while the handler is paused.")
+	brakedDesc    = byHandler("pgdue_handler_braked", "1 while the handler is paused by its own brake.")
+	unservedDesc  = byHandler("pgdue_handler_unserved", "1 while no live daemon can run the handler.")
+	schedulesDesc = byHandler("pgdue_schedule_problems", "The handler's schedules that have a problem, and so make no tasks.")
 )
 
 // backlog reads the handlers' state at each scrape.
@@ -36,29 +38,53 @@ type backlog struct {
 	reading singleflight.Group
 }
 
-func (b *backlog) read() (handlers []status.Handler, ok bool) {
+// snapshot is what one scrape reads.
+type snapshot struct {
+	handlers []status.Handler
+	broken   []brokenSchedules
+}
+
+type brokenSchedules struct {
+	Handler string
+	Count   int64
+}
+
+func readSnapshot(ctx context.Context, db status.Querier) (s snapshot, err error) {
+	if s.handlers, err = status.Read(ctx, db); err != nil {
+		return s, err
+	}
+	// CollectRows returns the error.
+	rows, _ := db.Query(ctx, `SELECT handler, count(*) FROM due.schedules WHERE problem IS NOT NULL GROUP BY handler`)
+	s.broken, err = pgx.CollectRows(rows, pgx.RowToStructByPos[brokenSchedules])
+	return s, err
+}
+
+func (b *backlog) read() (_ snapshot, ok bool) {
 	if b.scheduler.Ready() != nil {
-		return nil, false
+		return snapshot{}, false
 	}
 	shared, err, _ := b.reading.Do("", func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.Background(), readTimeout)
 		defer cancel()
-		return status.Read(ctx, b.scheduler.Pool())
+		return readSnapshot(ctx, b.scheduler.Pool())
 	})
 	if err != nil {
 		b.log.Warn("a scrape could not read the database", "error", err)
-		return nil, false
+		return snapshot{}, false
 	}
-	return shared.([]status.Handler), true
+	return shared.(snapshot), true
 }
 
 func (b *backlog) collect(out chan<- prometheus.Metric) {
 	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 	}
-	handlers, ok := b.read()
+	state, ok := b.read()
 	gauge(databaseDesc, oneIf(ok))
-	for _, h := range handlers {
+	for _, broken := range state.broken {
+		gauge(schedulesDesc, float64(broken.Count), broken.Handler)
+	}
+	for _, h := range state.handlers {
 		gauge(tasksDesc, float64(h.Waiting), h.Name, "waiting")
 		gauge(tasksDesc, float64(h.Due), h.Name, "due")
 		gauge(tasksDesc, float64(h.Running), h.Name, "running")

@@ -119,3 +119,18 @@ func TestScrapeOutlivesTheDatabase(t *testing.T) {
 	must(t, server.Resume(t.Context()))
 	scrape("pgdue_database_up 1")
 }
+
+func TestBrokenSchedulesAreCountedUntilMended(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	openShop(db)
+	db.Exec(`INSERT INTO due.schedules (name, cron, handler, key)
+		VALUES ('february', '0 0 30 2 *', 'cancel', 1), ('april', '0 0 31 4 *', 'cancel', 1), ('sound', '@yearly', 'cancel', 1)`)
+	scrape := startScraped(t, db)
+	scrape(`pgdue_schedule_problems{handler="cancel"} 2`)
+
+	db.Exec(`UPDATE due.schedules SET cron = '@yearly'`)
+	pgtest.Eventually(t, "the gauge to go", func() bool {
+		return !strings.Contains(scrape("pgdue_database_up 1"), "pgdue_schedule_problems")
+	})
+}
