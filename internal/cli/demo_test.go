@@ -15,8 +15,8 @@ func TestDemoTellsTheWholeStory(t *testing.T) {
 	tmp := pgtest.OpenTempDir(t)
 	demo := pgtest.Start(t, []string{"TMPDIR=" + tmp, "DATABASE_URL=not for the demo"}, "demo")
 	for _, event := range []string{
-		"placed", "pays at once", "webhook received, on attempt 1", "pays after the reminder", "status is 'paid'",
-		"back in stock", "refund", "answered 503", "webhook received, on attempt 2",
+		"placed", "pays at once", "webhook received, on attempt 1", "pays after the reminder",
+		"withdrawn  cancel_unpaid: status is 'paid'", "back in stock", "refund", "answered 503", "webhook received, on attempt 2",
 	} {
 		demo.WaitForLog(event)
 	}
@@ -27,6 +27,7 @@ func TestDemoTellsTheWholeStory(t *testing.T) {
 		`cancelled +[1-9]\d*`,
 		`paid +[1-9]\d*`,
 		`cancel_unpaid +done +[1-9]\d* +\d+`,
+		`cancel_unpaid +withdrawn +[1-9]\d* *`,
 		`notebook( +\d+){4} +0`, `teapot( +\d+){4} +0`, `umbrella( +\d+){4} +0`,
 	} {
 		if !regexp.MustCompile(`(?m)^ +` + line + `$`).MatchString(demo.Stdout()) {

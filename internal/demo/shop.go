@@ -23,10 +23,9 @@ VALUES ('remind_unpaid', 'remind', 'orders', '{unpaid}', $1, 'SHOP', '1 second')
 INSERT INTO due.handlers (name, kind, target, when_status, set_status, call)
 VALUES ('cancel_unpaid', 'cancel', 'orders', '{unpaid}', 'cancelled', 'release_stock');
 `
-	setDeadlines = `
-INSERT INTO due.tasks (handler, key, run_at)
-VALUES ('remind_unpaid', $1, now() + interval '2 seconds'),
-       ('cancel_unpaid', $1, now() + interval '5 seconds');
+	defineTimers = `
+INSERT INTO due.timers (handler, delay)
+VALUES ('remind_unpaid', '2 seconds'), ('cancel_unpaid', '5 seconds');
 `
 )
 
@@ -42,12 +41,12 @@ type shop struct {
 
 func (s *shop) open(ctx context.Context, gatewayURL string) error {
 	handlers := strings.Replace(defineHandlers, "$1", "'"+gatewayURL+"'", 1)
-	if _, err := s.conn.Exec(ctx, tables+handlers); err != nil {
+	if _, err := s.conn.Exec(ctx, tables+handlers+defineTimers); err != nil {
 		return err
 	}
 	indent := strings.NewReplacer("\n", "\n    ").Replace
 	fmt.Fprintf(s.out, "\nA shop has told pgdue how to remind and how to cancel:\n%s\n", indent(handlers))
-	fmt.Fprintf(s.out, "Each checkout sets two deadlines, in the transaction that makes the order:\n%s\n", indent(setDeadlines))
+	fmt.Fprintf(s.out, "And when. From here on the shop writes only its own tables:\n%s\n", indent(defineTimers))
 	s.opened = time.Now()
 	return nil
 }
@@ -119,20 +118,13 @@ func (s *shop) checkout(ctx context.Context) error {
 		return err
 	}
 	var product string
-	err := pgx.BeginFunc(ctx, s.conn, func(tx pgx.Tx) error {
-		err := tx.QueryRow(ctx, `
-			WITH reserved AS (
-				UPDATE products SET stock = stock - $3
-				WHERE name = (SELECT name FROM products ORDER BY stock DESC, name LIMIT 1)
-				RETURNING name)
-			INSERT INTO orders (id, customer, product, quantity) SELECT $1, $2, name, $3 FROM reserved
-			RETURNING product`, id, buyer.name, quantity).Scan(&product)
-		if err != nil {
-			return err
-		}
-		_, err = tx.Exec(ctx, setDeadlines, fmt.Sprint(id))
-		return err
-	})
+	err := s.conn.QueryRow(ctx, `
+		WITH reserved AS (
+			UPDATE products SET stock = stock - $3
+			WHERE name = (SELECT name FROM products ORDER BY stock DESC, name LIMIT 1)
+			RETURNING name)
+		INSERT INTO orders (id, customer, product, quantity) SELECT $1, $2, name, $3 FROM reserved
+		RETURNING product`, id, buyer.name, quantity).Scan(&product)
 	if err != nil {
 		return err
 	}

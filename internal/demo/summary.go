@@ -15,8 +15,8 @@ var summary = []string{
 	`SELECT status AS orders, count(*) FROM orders GROUP BY status ORDER BY status`,
 
 	`SELECT handler, outcome, count(*),
-	        round(1000 * extract(epoch FROM percentile_disc(0.5) WITHIN GROUP (ORDER BY finished_at - run_at)))
-	            AS "median ms from due to finished"
+	        round(1000 * extract(epoch FROM percentile_disc(0.5) WITHIN GROUP (ORDER BY finished_at - run_at)
+	                                        FILTER (WHERE outcome <> 'withdrawn'))) AS "median ms from due to finished"
 	 FROM due.history GROUP BY handler, outcome ORDER BY handler, outcome`,
 
 	`SELECT name AS product, delivered, stock AS "in stock", sold, reserved,
