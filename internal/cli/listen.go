@@ -41,8 +41,10 @@ func routeHealth(mux *http.ServeMux, ready func() error) {
 		fmt.Fprintln(w, "ok")
 	})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if err := ready(); err != nil {
-			http.Error(w, "not ready: "+err.Error(), http.StatusServiceUnavailable)
+		if ready() != nil {
+			// The reason may name the database's host and user, and this page asks for no token.
+			http.Error(w, "not ready: starting, stopping or waiting for the database; the daemon's log says which",
+				http.StatusServiceUnavailable)
 			return
 		}
 		fmt.Fprintln(w, "ok")

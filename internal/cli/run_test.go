@@ -62,6 +62,11 @@ func TestHealthFollowsTheDatabase(t *testing.T) {
 	daemon.healthcheck(0, "--live")
 	refusal := daemon.healthcheck(1)
 	wantText(t, refusal, "503", "not ready")
+	for _, private := range []string{db.Config().Host, db.Config().User, db.Name} {
+		if strings.Contains(refusal, private) {
+			t.Errorf("/readyz shows %q to anyone: %s", private, refusal)
+		}
+	}
 
 	must(t, server.Resume(t.Context()))
 	daemon.waitFor("/readyz", 200)
