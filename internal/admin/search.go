@@ -20,15 +20,22 @@ type searchPage struct {
 	Handler string
 }
 
+// KeySpellings returns what a typed or pasted key may mean, the likeliest first. A key is exact,
+// so each is to be tried only if those before it have no tasks.
+func KeySpellings(typed string) []string {
+	key := bare(typed)
+	return slices.Compact([]string{typed, strings.TrimSpace(typed), key, strings.ToLower(key), strings.ToUpper(key)})
+}
+
+func bare(typed string) string { return strings.TrimPrefix(strings.TrimSpace(typed), "#") }
+
 func (d *dashboard) search(r *http.Request) (page, error) {
 	typed := r.Form.Get("key")
 	p := searchPage{Key: typed}
 	if typed == "" {
 		return page{Template: "search", Title: "Search", Data: p}, nil
 	}
-	// A key is exact, so other spellings are tried only if it has no tasks.
-	bare := strings.TrimPrefix(strings.TrimSpace(typed), "#")
-	for _, key := range slices.Compact([]string{typed, strings.TrimSpace(typed), bare, strings.ToLower(bare), strings.ToUpper(bare)}) {
+	for _, key := range KeySpellings(typed) {
 		ids, err := values[int64](r.Context(), d.db.reads, "key", args{"key": key, "rows": timelineRows, "sample": d.db.budget / 40})
 		if err != nil {
 			return page{}, err
@@ -45,7 +52,7 @@ func (d *dashboard) search(r *http.Request) (page, error) {
 		return cmp.Or(cmp.Compare(a.At.InfinityModifier, b.At.InfinityModifier), a.At.Time.Compare(b.At.Time), cmp.Compare(a.ID, b.ID))
 	})
 	if len(p.Tasks) == 0 {
-		if err := d.suggest(r, &p, bare); err != nil {
+		if err := d.suggest(r, &p, bare(typed)); err != nil {
 			return page{}, err
 		}
 	}

@@ -40,6 +40,7 @@ Settings come from the environment:
 
   DATABASE_URL            postgres://user@host/shop; else the PG* variables
   PGDUE_LISTEN            address of the HTTP port, or off (:8080)
+  PGDUE_ADMIN_TOKEN       turns the dashboard on, and signs in to it
   PGDUE_WORKERS           deliveries in flight (256)
   PGDUE_MAX_CONNS         database connections (8)
   PGDUE_HANDLERS          comma-separated handlers to run (all)
@@ -48,6 +49,8 @@ Settings come from the environment:
   PGDUE_LOG_LEVEL         debug, info, warn or error (info)
   PGDUE_LOG_FORMAT        text or json (text on a terminal)
   PGDUE_SECRET_<NAME>     a secret that handlers may name
+  PGDUE_SMTP_URL          smtp://user:password@host:587, for email
+  PGDUE_EMAIL_FROM        the sender, such as Shop <shop@example.com>
   OTEL_*                  OpenTelemetry's own; an OTLP endpoint turns tracing on`
 
 // Exit codes, other than 0.

@@ -6,10 +6,11 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/pgdue/pgdue/internal/admin"
 )
 
 type explainCommand struct {
@@ -48,11 +49,8 @@ const selectEvents = `
 	FROM due.explain($1::text) ORDER BY at DESC, id DESC LIMIT $2`
 
 func (c explainCommand) Run(ctx context.Context, env environment) error {
-	// A pasted key may have spaces round it, and a uuid is stored in lower case.
-	trimmed := strings.TrimSpace(c.Key)
-	spellings := slices.Compact([]string{c.Key, trimmed, strings.ToLower(trimmed)})
 	events, err := ask(ctx, env, "searching", func(tx pgx.Tx) (events []event, err error) {
-		for _, key := range spellings {
+		for _, key := range admin.KeySpellings(c.Key) {
 			rows, _ := tx.Query(ctx, selectEvents, key, int64(c.Limit)+1) // CollectRows returns the error
 			if events, err = pgx.CollectRows(rows, pgx.RowToStructByPos[event]); err != nil || len(events) > 0 {
 				if err == nil && key != c.Key {

@@ -185,3 +185,12 @@ func TestCommandsSayWhenTheDatabaseIsMissing(t *testing.T) {
 		wantRefusal(t, empty, args, 1, "run pgdue migrate")
 	}
 }
+
+func TestExplainFindsAKeyAsTheDashboardDoes(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(`
+		INSERT INTO due.handlers (name, kind, go_func) VALUES ('ship', 'run', 'ship');
+		INSERT INTO due.tasks (handler, key) VALUES ('ship', 'SO-42')`)
+	wantText(t, db.Run("explain", " #so-42"), "ship")
+}
