@@ -6,15 +6,12 @@
 package handlers
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/mail"
 	"net/url"
 	"slices"
 	"strings"
-
-	"golang.org/x/net/http/httpproxy"
 
 	"github.com/pgdue/pgdue/scheduler"
 )
@@ -41,12 +38,11 @@ func New(environ []string) (*Actions, error) {
 	if err != nil {
 		return nil, err
 	}
-	proxy := httpproxy.Config{
-		HTTPProxy:  cmp.Or(env["HTTP_PROXY"], env["http_proxy"]),
-		HTTPSProxy: cmp.Or(env["HTTPS_PROXY"], env["https_proxy"]),
-		NoProxy:    cmp.Or(env["NO_PROXY"], env["no_proxy"]),
+	proxy, err := readProxy(env)
+	if err != nil {
+		return nil, err
 	}
-	a := &Actions{secrets: secrets, proxy: proxy.ProxyFunc(), funcs: map[string]goFunc{}}
+	a := &Actions{secrets: secrets, proxy: proxy, funcs: map[string]goFunc{}}
 	if text := strings.TrimSpace(env["PGDUE_SMTP_URL"]); text != "" {
 		if a.smtp, err = parseSMTPURL(text); err != nil {
 			return nil, fmt.Errorf("PGDUE_SMTP_URL %w; for example %s", err, smtpExample)
@@ -92,7 +88,7 @@ func (a *Actions) open(h scheduler.Handler, secrets *keyring) (scheduler.Action,
 	case "amqp", "amqps":
 		return openAMQP(h, target, secrets)
 	default:
-		return nil, fmt.Errorf("url %q must start with http://, https://, amqp:// or amqps://", h.URL)
+		return nil, errors.New("url must start with http://, https://, amqp:// or amqps://")
 	}
 }
 

@@ -96,6 +96,8 @@ func TestBadSettingsAreRefusedByName(t *testing.T) {
 		{"PGDUE_SMTP_URL=smtp://127.0.0.1?tls=maybe", "tls=off"},
 		{"PGDUE_SMTP_URL=smtps://127.0.0.1?tls=off", "tls=off"},
 		{"PGDUE_SMTP_URL=smtp://127.0.0.1?cacertfile=absent.pem", "cacertfile"},
+		{"HTTPS_PROXY=http://app:MARK%zz@127.0.0.1:3128", "HTTPS_PROXY must be a URL"},
+		{"http_proxy=app:12/MARK@127.0.0.1:3128", "HTTP_PROXY must be a URL"},
 		{"PGDUE_EMAIL_FROM=shop", `PGDUE_EMAIL_FROM: "shop" is not one address such as`},
 	} {
 		_, err := handlers.New([]string{test.environ})
@@ -135,6 +137,19 @@ func TestHandlersThatCannotRunSayWhy(t *testing.T) {
 		"shorten the one that has 256":         {URL: "amqp://127.0.0.1/?exchange=" + strings.Repeat("x", 256)},
 	} {
 		_, err := actions.Open(h)
+		wantRefusal(t, err, message)
+	}
+}
+
+func TestAProblemDoesNotQuoteTheURL(t *testing.T) {
+	for message, url := range map[string]string{
+		"does not give a URL": "https://127.0.0.1/hook?token=MARK&text=two words",
+		"percent-encode it":   "https://app:${SLASH}@127.0.0.1/MARK",
+		"must start with":     "ftp://127.0.0.1/MARK",
+		"unknown parameter":   "amqp://127.0.0.1/?exchange=shop&token=MARK",
+		"where to publish":    "amqp://MARK@127.0.0.1/",
+	} {
+		_, err := newActions(t, "PGDUE_SECRET_SLASH=a/b").Open(unsigned(url))
 		wantRefusal(t, err, message)
 	}
 }

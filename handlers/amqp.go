@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"net/url"
 	"strings"
@@ -42,7 +41,7 @@ func openAMQP(h scheduler.Handler, target *url.URL, secrets *keyring) (scheduler
 		_, err = amqp.ParseURI(target.String())
 	}
 	if err != nil || hasOtherThan(query, amqpParameters...) {
-		return nil, fmt.Errorf("url %q has a malformed or unknown parameter; it takes %s", h.URL, strings.Join(amqpParameters, ", "))
+		return nil, fmt.Errorf("url has a malformed or unknown parameter; it takes %s", strings.Join(amqpParameters, ", "))
 	}
 	headers, contentType, err := expandHeaders(h.Headers, nil, secrets)
 	if err != nil {
@@ -58,7 +57,7 @@ func openAMQP(h scheduler.Handler, target *url.URL, secrets *keyring) (scheduler
 		dialing:     make(chan struct{}, 1),
 	}
 	if p.exchange == "" && p.routingKey == "" {
-		return nil, fmt.Errorf("url %q does not say where to publish; add ?exchange=NAME&routing_key=KEY, or ?routing_key=QUEUE", h.URL)
+		return nil, errors.New("url does not say where to publish; add ?exchange=NAME&routing_key=KEY, or ?routing_key=QUEUE")
 	}
 	longest := max(len(p.exchange), len(p.routingKey), len(contentType), len(h.Name))
 	for name, value := range headers {
@@ -140,8 +139,7 @@ func (p *publisher) Close() {
 // brokerAnswer spares a task the refusals that every task of its handler would meet.
 func brokerAnswer(err error) error {
 	refused, found := errors.AsType[*amqp.Error](err)
-	badTLS := errors.As(err, new(*tls.CertificateVerificationError)) || errors.As(err, new(*fs.PathError))
-	if badTLS || errors.Is(err, errBlocked) ||
+	if errors.As(err, new(*tls.CertificateVerificationError)) || errors.Is(err, errBlocked) ||
 		found && (refused.Code == amqp.AccessRefused || refused.Code == amqp.NotAllowed || refused.Code == amqp.NotFound) {
 		return scheduler.Problem(err)
 	}

@@ -10,9 +10,11 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/pgdue/pgdue/scheduler"
 )
 
-// heartbeat lets the library give up on a silent connection, which it does after three.
+// heartbeat lets the library give up on a silent connection, which it does after one and a half.
 const heartbeat = 5 * time.Second
 
 var (
@@ -40,11 +42,13 @@ func dialAMQP(ctx context.Context, url string) (*amqpSession, error) {
 	keepOpen := func() bool { return true }
 	defer func() { keepOpen() }()
 
+	var dialed bool
 	var err error
 	s.conn, err = amqp.DialConfig(url, amqp.Config{
 		Heartbeat:  heartbeat,
 		Properties: amqp.Table{"connection_name": "pgdue"},
 		Dial: func(network, address string) (net.Conn, error) {
+			dialed = true
 			socket, err := dialer.DialContext(ctx, network, address)
 			if err == nil {
 				s.socket, keepOpen = socket, closeWhenDone(ctx, socket)
@@ -52,6 +56,10 @@ func dialAMQP(ctx context.Context, url string) (*amqpSession, error) {
 			return socket, err
 		},
 	})
+	if err != nil && !dialed {
+		// Before it dials, the library only reads the URL's parameters and the files that they name.
+		return nil, scheduler.Problem(err)
+	}
 	if err == nil {
 		s.channel, err = s.conn.Channel()
 	}

@@ -173,3 +173,17 @@ func (b *broker) testBlocked(t *testing.T) {
 		}
 	}
 }
+
+func TestUnusableAMQPParametersCostNoAttempt(t *testing.T) {
+	_, caFile := certificate(t)
+	address, _ := silentServer(t, func() { t.Error("it dialled") })
+	for parameters, message := range map[string]string{
+		"auth_mechanism=extrenal":                   "auth_mechanism",
+		"cacertfile=" + caFile + ".absent":          "no such file",
+		"certfile=" + caFile + "&keyfile=" + caFile: "private key",
+	} {
+		action := open(t, scheduler.Handler{URL: "amqps://" + address + "?routing_key=orders&" + parameters})
+		_, err := action.Deliver(t.Context(), delivery(`{}`))
+		wantAnswer(t, err, scheduler.AnswerProblem, message)
+	}
+}

@@ -143,11 +143,12 @@ func (e *email) compose(d *scheduler.Delivery) (*gomail.Msg, error) {
 }
 
 // literalSubject makes a subject that mail programs show as written. The library leaves ASCII as it
-// is, even where it looks like an encoded word or is too long for one line.
+// is, even where it looks like an encoded word or is too long for one line. It folds a run of spaces
+// into lines of nothing else, which some programs take for the end of the headers.
 func literalSubject(subject string) string {
 	const longestLine, charsPerWord = 900, 11
 	subject = strings.TrimSpace(oneLine(subject))
-	if !strings.Contains(subject, "=?") && len(subject) < longestLine {
+	if !strings.Contains(subject, "=?") && !strings.Contains(subject, "  ") && len(subject) < longestLine {
 		return subject
 	}
 	var words []string

@@ -83,7 +83,7 @@ func TestValuesStayTextInHeaders(t *testing.T) {
 		equal(t, "bcc", got.header.Get("Bcc"), "")
 	}
 	h.EmailTo = plainEmail.EmailTo
-	for _, text := range []string{"=?utf-8?q?paid?=", strings.Repeat("x", 3000), strings.Repeat("长", 200)} {
+	for _, text := range []string{"=?utf-8?q?paid?=", strings.Repeat("x", 3000), strings.Repeat("长", 200), "a" + strings.Repeat(" ", 200) + "b"} {
 		got := sendOne(t, server, h, object("text", text))
 		subject, _ := got.header.Subject()
 		equal(t, "subject", subject, text)
@@ -242,4 +242,12 @@ func TestEndingTheContextStopsAHandshake(t *testing.T) {
 		equal(t, "cancelled", errors.Is(err, context.Canceled), true)
 		<-hungUp
 	}
+}
+
+func TestSenderThatTheServerCannotTakeIsTheHandlersProblem(t *testing.T) {
+	h := plainEmail
+	h.Headers = map[string]string{"From": "магазин@example.com"}
+	_, err := open(t, h, new(mailServer).start(t).environ()...).Deliver(t.Context(), delivery(`{}`))
+	wantAnswer(t, err, scheduler.AnswerProblem, "which the sender <магазин@example.com> needs")
+	equal(t, "sender", sendOne(t, (&mailServer{utf8: true}).start(t), h, `{}`).from, "магазин@example.com")
 }

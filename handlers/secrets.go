@@ -1,6 +1,7 @@
 package handlers
 
 import (
+	"errors"
 	"fmt"
 	"net/url"
 	"regexp"
@@ -33,7 +34,7 @@ func readSecrets(env map[string]string) (map[string]string, error) {
 }
 
 // keyring is how one handler gets at secrets: whatever it hands out, its redactor hides.
-// Errors quote the handler's own text, never what that expands to.
+// Errors never quote a value or a url: they reach the log and the dashboard, and a url may hold a token.
 type keyring struct {
 	*redactor
 	values map[string]string
@@ -83,12 +84,12 @@ func (k *keyring) expandURL(text string) (*url.URL, error) {
 	// With one of these characters the URL may still parse, with part of the password as its host.
 	login, _ := k.expand(userinfo.FindString(text))
 	if strings.ContainsAny(strings.TrimPrefix(login, "://"), "/?#") {
-		return nil, fmt.Errorf("url %q: the user or password holds /, ? or #; percent-encode it in the secret, as in %%2F", text)
+		return nil, errors.New("url: the user or password holds /, ? or #; percent-encode it in the secret, as in %2F")
 	}
 	target, err := url.Parse(expanded)
 	if err != nil || target.Hostname() == "" || strings.Contains(target.RawQuery, " ") {
-		return nil, fmt.Errorf("url %q does not give a URL such as https://example.com/hook; "+
-			"percent-encode spaces and special characters, in secrets too", text)
+		return nil, errors.New("url does not give a URL such as https://example.com/hook; " +
+			"percent-encode spaces and special characters, in secrets too")
 	}
 	k.hideLogin(target.User)
 	return target, nil

@@ -98,13 +98,14 @@ func (c *smtpConn) transact(message *gomail.Msg) ([]byte, error) {
 	if err := errors.Join(noSender, noRecipients); err != nil {
 		return nil, err
 	}
-	if addresses := sender + " " + strings.Join(recipients, " "); isASCII(addresses) {
-		c.SkipSMTPUTF8(true)
-	} else if supported, _ := c.Extension("SMTPUTF8"); supported {
-		c.SkipSMTPUTF8(false)
-	} else {
-		return nil, scheduler.Dead(fmt.Errorf("email_to: the SMTP server lacks SMTPUTF8, which one of %s needs", addresses))
+	to := strings.Join(recipients, " ")
+	switch supported, _ := c.Extension("SMTPUTF8"); {
+	case !supported && !isASCII(sender):
+		return nil, scheduler.Problem(fmt.Errorf("the SMTP server lacks SMTPUTF8, which the sender %s needs; use an ASCII address", sender))
+	case !supported && !isASCII(to):
+		return nil, scheduler.Dead(fmt.Errorf("email_to: the SMTP server lacks SMTPUTF8, which one of %s needs", to))
 	}
+	c.SkipSMTPUTF8(isASCII(sender + to))
 
 	if err := c.Mail(sender); err != nil {
 		return nil, refusal(fmt.Errorf("SMTP %w %s: %w", errNotBegun, sender, err), scheduler.Problem)
