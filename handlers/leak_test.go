@@ -39,7 +39,8 @@ func (b *broker) testNoSecretIsStoredOrLogged(t *testing.T) {
 		login + "/moved?key=${TOKEN}", login + "/broken?key=${TOKEN}", echo + "/${BAD}", "${WHOLE}", "${TOKEN}",
 		b.url("exchange=${TOKEN}"), b.url("routing_key=${TOKEN}"), "amqp://app:${RABBIT}@" + b.address + "/${TOKEN}?routing_key=a",
 	} {
-		db.Exec(`INSERT INTO due.handlers (name, kind, url, secret, headers) VALUES (md5($1), 'run', $1, 'SHOP', '{"X-Key": "${TOKEN}"}')`, url)
+		db.Exec(`INSERT INTO due.handlers (name, kind, url, secret, headers)
+			VALUES (md5($1), 'run', $1, CASE WHEN $1 NOT LIKE 'amqp%' THEN 'SHOP' END, '{"X-Key": "${TOKEN}"}')`, url)
 	}
 	db.Exec(`INSERT INTO due.handlers (name, kind, go_func) VALUES ('fail', 'run', 'fail'), ('panic', 'run', 'panic');
 		INSERT INTO due.handlers (name, kind, email_to, email_subject, email_text) VALUES ('mail', 'run', 'ann@example.com', 'Hi', 'Hi');
