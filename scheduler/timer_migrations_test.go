@@ -61,6 +61,19 @@ func TestABrokenTimerReportsMissedWritesUntilABackfill(t *testing.T) {
 	}
 }
 
+func TestAHandlerShowsTheProblemOfTheTimersThatItHasNow(t *testing.T) {
+	s := shopWith(t, planTimer+`INSERT INTO due.timers (handler, since_column, delay) VALUES ('renew', 'ends_at', '1 day');
+		ALTER TABLE plans RENAME ends_at TO until; INSERT INTO plans (id) VALUES (1); ALTER TABLE plans RENAME until TO ends_at`)
+	wantProblem(s.DB, "due.backfill")
+	const shown = `SELECT split_part(problem, ':', 1) FROM due.handlers WHERE name = 'renew'`
+	s.Exec(`UPDATE due.timers SET delay = '-2 days' WHERE delay = '-1 day'`)
+	s.Want("timer at -2 days", shown)
+	s.Exec(`DELETE FROM due.timers WHERE delay = '-2 days'`)
+	s.Want("timer at 1 day", shown)
+	s.Exec(`DELETE FROM due.timers`)
+	s.Want("", shown)
+}
+
 func TestATimerThatMissedNothingMendsItself(t *testing.T) {
 	s := shopWith(t, planTimer+`ALTER TABLE plans DROP ends_at`)
 	wantProblem(s.DB, `no column "ends_at"`)

@@ -71,6 +71,16 @@ remind|4|withdrawn|the table was truncated`, endings)
 	s.Want("0", taskCount)
 }
 
+func TestTimersThatReadARowAlikeKeepTheirOwnTasks(t *testing.T) {
+	s := shopWith(t, orderTimers+`INSERT INTO due.timers (handler, delay) VALUES ('remind', '45 minutes');
+		INSERT INTO orders (id) VALUES (1), (2), (3); UPDATE orders SET id = 4, status = 'failed' WHERE id = 1;
+		UPDATE orders SET status = 'paid' WHERE id = 2; DELETE FROM orders WHERE id = 3`)
+	s.Want("remind|4|00:15:00\nremind|4|00:45:00", armed)
+	s.Exec(`ALTER TABLE orders RENAME status TO state; INSERT INTO orders (id) VALUES (5); ALTER TABLE orders RENAME state TO status`)
+	s.Exec(`SELECT due._upkeep()`)
+	s.Want("3", `SELECT count(*) FROM due.timers WHERE problem LIKE '%due.backfill%'`)
+}
+
 func TestTimersFollowAColumn(t *testing.T) {
 	s := shopWith(t, planTimer)
 	s.Exec(`INSERT INTO plans (id, ends_at) VALUES (1, '2020-03-10Z'), (2, NULL), (3, 'infinity'), (4, '294276-12-31Z')`)
@@ -100,6 +110,7 @@ func TestTimersCountInTheirOwnZone(t *testing.T) {
 		"timestamp":                {"timestamp(0)", "2027-07-01 12:00", "CET", "0", "2027-07-01 10:00:00"},
 		"a day over a change":      {"timestamptz", "2027-03-14 12:00-04", "America/New_York", "-1 day", "2027-03-13 17:00:00"},
 		"hours over a change":      {"timestamptz", "2027-03-14 12:00-04", "America/New_York", "-24 hours", "2027-03-13 16:00:00"},
+		"a month less 30 days":     {"timestamptz", "2027-02-01 12:00Z", "", "1 month -30 days", "2027-01-30 12:00:00"},
 		"a day in no zone, domain": {"moment", "2027-04-04 00:00Z", "", "-1 day", "2027-04-03 00:00:00"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -119,6 +130,7 @@ func TestTimersTakeAnyKeyAndStatusType(t *testing.T) {
 		"varchar and boolean": {"varchar(3)", "", "boolean", "yes", "true", "false"},
 		"char and char":       {"char(5)", "ab", "char(6)", "open", "open", "void"},
 		"numeric and numeric": {"numeric(30)", "9007199254740993", "numeric(3,1)", "1", "1", "2"},
+		"trailing zeros":      {"numeric", "100", "numeric(6,3)", "10.05", "10.05", "2"},
 		"bigint and odd text": {"bigint", "-1", "text", `$sql$'%s\`, `$sql$'%s\`, "100%"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -137,12 +149,16 @@ func TestTimersTakeAnyKeyAndStatusType(t *testing.T) {
 func TestBadTimersAreRefused(t *testing.T) {
 	s := shopWith(t, orderTimers+planTimer+`ALTER TABLE plans ADD ends_on date, ADD local timestamp;
 		CREATE TABLE days (day date PRIMARY KEY); CREATE TABLE parent (id int PRIMARY KEY); CREATE TABLE child () INHERITS (parent);
+		CREATE TABLE ratios (ratio float8 PRIMARY KEY); CREATE TABLE prices (price money PRIMARY KEY);
+		INSERT INTO due.handlers (name, kind, target, call) VALUES ('ratio', 'remind', 'ratios', 'note'), ('price', 'remind', 'prices', 'note');
 		INSERT INTO due.handlers (name, kind, target, call) VALUES ('daily', 'remind', 'days', 'note'), ('kin', 'remind', 'parent', 'note')`)
 	for values, want := range map[string]string{
 		`'cancle', '1 hour', NULL, NULL`:           `did you mean "cancel"`,
 		`'cancel', '1 hour', NULL, NULL`:           "only one timer",
 		`'note', '1 hour', NULL, NULL`:             "no target",
 		`'daily', '1 hour', NULL, NULL`:            "of type date",
+		`'ratio', '1 hour', NULL, NULL`:            "of type double precision",
+		`'price', '1 hour', NULL, NULL`:            "of type money",
 		`'kin', '1 hour', NULL, NULL`:              "use partitions",
 		`'remind', '-1 hour', NULL, NULL`:          "since_column",
 		`'remind', '1000 years', NULL, NULL`:       "within 100 years",
@@ -191,6 +207,8 @@ func TestChangingASinceColumnMovesTasks(t *testing.T) {
 	s.Want("1|2091-01-01 00:00:00", deadlines)
 	s.Exec(`UPDATE due.timers SET timezone = 'Asia/Tokyo'`)
 	s.Want("1|2090-12-31 15:00:00", deadlines)
+	s.Exec(`UPDATE due.timers SET since_column = NULL, delay = '1 hour'`)
+	s.Want("1|01:00:00", `SELECT key, run_at - created_at FROM due.tasks`)
 }
 
 func TestTimersFollowTheirHandler(t *testing.T) {
@@ -296,6 +314,18 @@ func TestATaskThatWasLockedIsWithdrawnLater(t *testing.T) {
 	s.WaitFor("remind|1|00:15:00", armed)
 	s.Want("withdrawn|status is 'paid'|2", `SELECT outcome, detail, count(*) FROM due.history GROUP BY 1, 2`)
 	s.WaitFor("0", `SELECT count(*) FROM due._recalls`)
+}
+
+func TestARowThatTakesTheKeyOfALockedTaskKeepsItsDeadline(t *testing.T) {
+	s := shopWith(t, `INSERT INTO due.timers (handler, delay) VALUES ('cancel', '1 hour'); INSERT INTO orders (id) VALUES (1), (2)`)
+	deadline := s.Text(`SELECT run_at FROM due.tasks WHERE key = '2'`)
+	other := s.Begin()
+	other.Exec(`SELECT FROM due.tasks WHERE key = '1' FOR UPDATE`)
+	s.Exec(`SET LOCAL lock_timeout = '50ms'; DELETE FROM orders WHERE id = 1`)
+	other.Commit()
+	s.Exec(`UPDATE orders SET id = 1`)
+	s.Exec(`SELECT due._upkeep()`)
+	s.Want("1|"+deadline, `SELECT key, run_at FROM due.tasks`)
 }
 
 func TestAnOldSnapshotSeesNewTimersAndTruncatesUnseenRows(t *testing.T) {

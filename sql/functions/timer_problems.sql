@@ -50,10 +50,8 @@ BEGIN
             FROM due._misses m WHERE m.timer = (timer.t)._id ORDER BY id LIMIT 1)), '');
         IF said IS DISTINCT FROM (timer.t).problem THEN
             UPDATE due.timers SET problem = said WHERE _id = (timer.t)._id;
-            UPDATE due.handlers SET problem = due._timer_problem(name)
-            WHERE name = (timer.t).handler AND coalesce(starts_with(problem, 'timer at '), true)
-              AND problem IS DISTINCT FROM due._timer_problem(name);
         END IF;
+        PERFORM due._show_timer_problem((timer.t).handler);
     END LOOP;
 END $$;
 
@@ -64,6 +62,14 @@ BEGIN
     RETURN (SELECT due._timer_label(t) || ': ' || problem FROM due.timers t
             WHERE handler = name COLLATE "C" AND problem IS NOT NULL ORDER BY delay LIMIT 1);
 END $$;
+
+-- A problem of the handler's own comes first.
+CREATE FUNCTION due._show_timer_problem(handler text) RETURNS void
+LANGUAGE sql AS $$
+    UPDATE due.handlers SET problem = due._timer_problem(name)
+    WHERE name = handler COLLATE "C" AND coalesce(starts_with(problem, 'timer at '), true)
+      AND problem IS DISTINCT FROM due._timer_problem(name)
+$$;
 
 -- Changes with anything in the catalog that a timer depends on, and costs far less than examining it.
 CREATE FUNCTION due._table_fingerprint(target text) RETURNS text

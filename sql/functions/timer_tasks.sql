@@ -87,6 +87,14 @@ BEGIN
     RETURN FOUND;
 END $$;
 
+-- Recalls a task that cannot be moved, and returns the "since" of the one that is to replace it.
+CREATE FUNCTION due._give_up(task due.tasks, w due._write) RETURNS timestamptz
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM due._recall(ARRAY[w.timer], ARRAY[task.key], 'another task has taken its place');
+    RETURN CASE WHEN w.since = w.old_since THEN task._since ELSE w.since END;
+END $$;
+
 -- Moves the row's task, if it has one. Returns the "since" of a task that is still to be added, or null.
 CREATE FUNCTION due._move(w due._write) RETURNS timestamptz
 LANGUAGE plpgsql AS $$
@@ -94,14 +102,17 @@ DECLARE
     task  due.tasks := due._task_before(w);
     moved boolean := false;
 BEGIN
-    IF task.id IS NOT NULL AND NOT due._may_collide() THEN
+    IF task.id IS NULL THEN
+        NULL;
+    ELSIF task.key <> w.key AND due._is_recalled(w.timer, w.key, task.id) THEN
+        RETURN due._give_up(task, w); -- The recall of that key's last task would take this one too.
+    ELSIF NOT due._may_collide() THEN
         moved := due._update_timer_task(task.id, w);
-    ELSIF task.id IS NOT NULL THEN
+    ELSE
         BEGIN
             moved := due._update_timer_task(task.id, w);
         EXCEPTION WHEN serialization_failure OR lock_not_available OR deadlock_detected THEN
-            PERFORM due._recall(ARRAY[w.timer], ARRAY[task.key], 'another task has taken its place');
-            RETURN CASE WHEN w.since = w.old_since THEN task._since ELSE w.since END;
+            RETURN due._give_up(task, w);
         END;
     END IF;
     RETURN CASE WHEN NOT moved THEN nullif(w.since, w.old_since) END;

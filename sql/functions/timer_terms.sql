@@ -19,11 +19,13 @@ $$;
 -- Days and months count on the timer's calendar, never on that of the session that wrote the row.
 CREATE FUNCTION due._deadline(since timestamptz, delay interval, zone text) RETURNS timestamptz
 LANGUAGE plpgsql IMMUTABLE AS $$
-DECLARE
-    days interval := date_trunc('day', delay);
 BEGIN
-    RETURN greatest('0001-01-02 00:00+00', delay - days + CASE WHEN days = '0' THEN since ELSE
-        (since AT TIME ZONE coalesce(zone, 'UTC') + days) AT TIME ZONE coalesce(zone, 'UTC') END);
+    -- Months are tested apart, since '1 month -30 days' equals '0'.
+    IF date_trunc('month', delay) <> '0' OR date_trunc('day', delay) <> '0' THEN
+        since := (since AT TIME ZONE coalesce(zone, 'UTC') + date_trunc('day', delay)) AT TIME ZONE coalesce(zone, 'UTC');
+        delay := delay - date_trunc('day', delay);
+    END IF;
+    RETURN greatest('0001-01-02 00:00+00', since + delay);
 END $$;
 
 -- Always in quotes: quote_ident does not know PL/pgSQL's own keywords, such as loop.
@@ -37,7 +39,7 @@ $$;
 CREATE FUNCTION due._as_text(value text, type text) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT format(CASE WHEN type = 'bpchar' THEN 'pg_catalog.rtrim(pg_catalog.concat(%s))'
-                       WHEN type = 'numeric' THEN $sql$pg_catalog.regexp_replace(pg_catalog.concat(%s), '[.]0+$', '')$sql$
+                       WHEN type = 'numeric' THEN $sql$pg_catalog.regexp_replace(pg_catalog.concat(%s), '[.]0+$|(?<=[.][0-9]*)0+$', '')$sql$
                        ELSE 'pg_catalog.concat(%s)' END, value)
 $$;
 
@@ -47,9 +49,10 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     type text := due._column_type(h, column_name);
 BEGIN
-    IF (SELECT typcategory NOT IN ('B', 'E', 'N', 'S') AND typname <> 'uuid' FROM pg_catalog.pg_type WHERE oid = type::regtype) THEN
+    IF (SELECT typcategory NOT IN ('B', 'E', 'S') AND typname NOT IN ('int2', 'int4', 'int8', 'numeric', 'uuid')
+        FROM pg_catalog.pg_type WHERE oid = type::regtype) THEN
         RAISE datatype_mismatch USING MESSAGE = format(
-            'column "%s" is of type %s; a timer needs a key and a status that are text, enum, number, uuid or boolean', column_name, type);
+            'column "%s" is of type %s; a timer needs a key and a status that are text, enum, integer, numeric, uuid or boolean', column_name, type);
     END IF;
     RETURN type;
 END $$;
@@ -105,7 +108,8 @@ BEGIN
 
     since := format('CASE WHEN %s IS NOT NULL AND %s THEN %s END', due._field(prefix, key_column), listed, since);
     reason := format('CASE WHEN %s IS NULL THEN %L WHEN %s THEN %L ELSE %s END',
-                     due._field(prefix, key_column), key_column || ' is null', listed, t.since_column || ' holds no deadline',
+                     due._field(prefix, key_column), key_column || ' is null',
+                     CASE WHEN t.since_column IS NULL THEN 'false' ELSE listed END, t.since_column || ' holds no deadline',
                      CASE WHEN h.when_status IS NULL THEN 'NULL' ELSE format(
                          $sql$'status is ' || CASE WHEN %1$s IS NULL THEN 'null' ELSE quote_literal(concat(%1$s)) END$sql$, status) END);
 END $$;

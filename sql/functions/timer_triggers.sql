@@ -21,67 +21,87 @@ BEGIN
     RETURN EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = to_regclass(target) AND relkind = 'p');
 END $$;
 
+-- The code that adds a row's write to "writes", for timers that read the row alike.
+--
 -- Every expression that reads a column also names the table as a regclass. That has it planned anew
 -- after ALTER TABLE, where it would otherwise fail on the column's old type. An expression is set up
 -- once per transaction, at a cost that grows with its length, so INSERT has a short one of its own.
-CREATE FUNCTION due._trigger_source(target text, OUT body text, OUT key_column text)
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION due._reading_source(timers due.timers[], h due.handlers) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    partitioned boolean := due._is_partitioned(target);
-    timer       record;
-    flaw        text;
-    before      record;
-    after       record;
-    columns     text[];
-    blocks      text := '';
-    shortcut    boolean := true;
+    partitioned boolean := due._is_partitioned(h._target);
+    before      record := due._timer_terms(timers[1], h, 'old.');
+    after       record := due._timer_terms(timers[1], h, 'new.');
+    copies      text;
+    misses      text;
 BEGIN
-    FOR timer IN SELECT * FROM due._timers_on(target) LOOP
-        flaw := (due._timer_flaw(timer.t, timer.h)).flaw;
-        IF flaw IS NOT NULL THEN
-            blocks := blocks || format(E'\n    PERFORM due._miss(%s, %L);', (timer.t)._id, flaw);
-            shortcut := false;
-            CONTINUE;
-        END IF;
-        before := due._timer_terms(timer.t, timer.h, 'old.');
-        after := due._timer_terms(timer.t, timer.h, 'new.');
-        columns := columns || after.columns;
-        key_column := coalesce(key_column, after.key_column);
-        blocks := blocks || format($sql$
+    SELECT string_agg(format(', ROW(%s, w.old_key, w.old_since, w.key, w.since, w.reason)::due._write', due._write_head(t, h._target)), '')
+               FILTER (WHERE t._id <> timers[1]._id),
+           string_agg(format('due._miss(%s, SQLERRM)', t._id), ', ')
+    INTO copies, misses FROM unnest(timers) AS t;
+    RETURN format($sql$
     BEGIN
         IF (%1$s AND %2$s) IS NOT TRUE THEN
             IF %1$s THEN
                 RAISE 'its since_column is of a type that it cannot read';
             END IF;
             RETURN NULL; -- Another table has taken this one's name.
-        ELSIF TG_OP = 'INSERT' AND %10$L IS FALSE THEN
-            writes := writes || ROW(%3$s, NULL, NULL, %6$s, %7$s, NULL)::due._write;
+        ELSIF TG_OP = 'INSERT' AND %9$L IS FALSE THEN
+            w := ROW(%3$s, NULL, NULL, %6$s, %7$s, NULL)::due._write;
         ELSE
-            writes := writes || ROW(%3$s, %4$s, %5$s, %6$s, %7$s,
-                                    CASE WHEN TG_OP = 'DELETE' THEN 'the row was deleted' ELSE %8$s END)::due._write;
+            w := ROW(%3$s, %4$s, %5$s, %6$s, %7$s,
+                     CASE WHEN TG_OP = 'DELETE' THEN 'the row was deleted' ELSE %8$s END)::due._write;
         END IF;
+        writes := writes || ARRAY[w%10$s];
     EXCEPTION WHEN OTHERS THEN
-        PERFORM due._miss(%9$s, SQLERRM);
+        PERFORM %11$s;
     END;$sql$,
-            format(CASE WHEN partitioned THEN 'pg_partition_root(TG_RELID) = pg_partition_root(%L)' ELSE 'TG_RELID = %L::regclass' END, target),
-            after.fits, due._write_head(timer.t, target), before.key, before.since, after.key, after.since, after.reason,
-            (timer.t)._id, partitioned);
+        format(CASE WHEN partitioned THEN 'pg_partition_root(TG_RELID) = pg_partition_root(%L)' ELSE 'TG_RELID = %L::regclass' END, h._target),
+        after.fits, due._write_head(timers[1], h._target), before.key, before.since, after.key, after.since, after.reason,
+        partitioned, copies, misses);
+END $$;
+
+CREATE FUNCTION due._trigger_source(target text, OUT body text, OUT key_column text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    alike    record;
+    columns  text[];
+    blocks   text := '';
+    shortcut boolean := true;
+BEGIN
+    FOR alike IN
+        SELECT array_agg(t ORDER BY (t)._id) AS timers, (array_agg(h))[1] AS h, flaw, terms
+        FROM (SELECT t, h, flaw, CASE WHEN flaw IS NULL THEN to_jsonb(due._timer_terms(t, h, '')) END AS terms
+              FROM due._timers_on(target), due._timer_flaw(t, h)) AS timer
+        GROUP BY flaw, terms ORDER BY min((t)._id)
+    LOOP
+        IF alike.flaw IS NULL THEN
+            blocks := blocks || due._reading_source(alike.timers, alike.h);
+            columns := columns || ARRAY(SELECT jsonb_array_elements_text(alike.terms -> 'columns'));
+            key_column := coalesce(key_column, alike.terms ->> 'key_column');
+        ELSE
+            blocks := blocks || string_agg(format(E'\n    PERFORM due._miss(%s, %L);', _id, alike.flaw), '') FROM unnest(alike.timers);
+            shortcut := false;
+        END IF;
     END LOOP;
 
-    SELECT format('TG_OP = ''UPDATE'' AND record_image_eq(ROW(%s), ROW(%s)) AND %L::regclass IS NOT NULL',
+    SELECT format('record_image_eq(ROW(%s), ROW(%s)) AND %L::regclass IS NOT NULL',
                   string_agg(due._field('old.', name), ', ' ORDER BY name), string_agg(due._field('new.', name), ', ' ORDER BY name), target)
     INTO body FROM (SELECT DISTINCT unnest(columns) COLLATE "C") AS watched (name);
     body := format($sql$
 DECLARE
+    w      due._write;
     writes due._write[];
 BEGIN
-    BEGIN
-        IF %s THEN
-            RETURN NULL;
-        END IF;
-    EXCEPTION WHEN OTHERS THEN
-        NULL; -- The timer whose column it is says so below.
-    END;%s
+    IF TG_OP = 'UPDATE' THEN
+        BEGIN
+            IF %s THEN
+                RETURN NULL;
+            END IF;
+        EXCEPTION WHEN OTHERS THEN
+            NULL; -- The timer whose column it is says so below.
+        END;
+    END IF;%s
 
     IF TG_OP = 'TRUNCATE' THEN
         PERFORM due._disarm(ARRAY(SELECT timer FROM unnest(writes)), NULL, 'the table was truncated');
@@ -92,7 +112,7 @@ BEGIN
 END
 $sql$, CASE WHEN shortcut THEN body ELSE 'false' END, blocks,
         -- A partition can be dropped or truncated unseen, and leave tasks behind.
-        CASE WHEN partitioned THEN 'due._join_moves(writes, TG_OP), false' ELSE 'writes, TG_OP = ''INSERT''' END);
+        CASE WHEN due._is_partitioned(target) THEN 'due._join_moves(writes, TG_OP), false' ELSE 'writes, TG_OP = ''INSERT''' END);
 END $$;
 
 -- Tells a row that moved to another partition from one that was deleted. It reads the table, which
@@ -164,8 +184,8 @@ BEGIN
            bool_and(relkind = 'r' OR has_function_privilege(relowner, tgfoid, 'EXECUTE')) AS granted
     INTO attached
     FROM pg_catalog.pg_trigger JOIN pg_catalog.pg_proc p ON p.oid = tgfoid JOIN pg_catalog.pg_class c ON c.oid = tgrelid
-    WHERE tgrelid = to_regclass(target) AND tgname IN (name::name, (name || '_truncate')::name);
-    RETURN CASE WHEN attached.triggers < 2 THEN 'missing'
+    WHERE tgrelid = to_regclass(target) AND tgname IN (name::name, (name || '_insert')::name, (name || '_truncate')::name);
+    RETURN CASE WHEN attached.triggers < 3 THEN 'missing'
                 WHEN NOT attached.enabled THEN 'disabled'
                 WHEN NOT attached.granted OR attached.body <> (due._trigger_source(target)).body THEN 'outdated'
                 ELSE 'current' END;
@@ -177,24 +197,24 @@ END $$;
 CREATE FUNCTION due._attach_triggers(target text, unwatched integer[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    name text := due._trigger_name(target);
-    rel  regclass := to_regclass(target);
+    name   text := due._trigger_name(target);
+    rel    regclass := to_regclass(target);
+    spared text := $sql$WHEN (current_setting('due.cancelling', true) IS DISTINCT FROM pg_trigger_depth()::text)$sql$;
 BEGIN
     IF NOT has_table_privilege(rel, 'TRIGGER') THEN
         RAISE insufficient_privilege USING MESSAGE =
             format('a timer puts a trigger on its table; first run GRANT TRIGGER ON %s TO %I', rel, current_user);
     END IF;
     PERFORM due._write_trigger_functions(target, current_user);
+    -- Each statement parses a WHEN anew, and a cancel inserts only by moving a row to another partition.
     EXECUTE format($sql$
-        CREATE OR REPLACE TRIGGER %1$I AFTER INSERT OR UPDATE OR DELETE ON %2$s FOR EACH ROW
-            WHEN (current_setting('due.cancelling', true) IS DISTINCT FROM pg_trigger_depth()::text) EXECUTE FUNCTION due.%1$I();
-        CREATE OR REPLACE TRIGGER %3$I AFTER TRUNCATE ON %2$s EXECUTE FUNCTION due.%1$I()
-        $sql$, name, rel, name || '_truncate');
+        CREATE OR REPLACE TRIGGER %1$I AFTER UPDATE OR DELETE ON %2$s FOR EACH ROW %3$s EXECUTE FUNCTION due.%1$I();
+        CREATE OR REPLACE TRIGGER %4$I AFTER INSERT ON %2$s FOR EACH ROW %5$s EXECUTE FUNCTION due.%1$I();
+        CREATE OR REPLACE TRIGGER %6$I AFTER TRUNCATE ON %2$s EXECUTE FUNCTION due.%1$I()
+        $sql$, name, rel, spared, name || '_insert', CASE WHEN due._is_partitioned(target) THEN spared END, name || '_truncate');
     IF due._is_partitioned(target) THEN
-        EXECUTE format($sql$
-            CREATE OR REPLACE TRIGGER %I AFTER DELETE ON %s FOR EACH ROW
-                WHEN (current_setting('due.cancelling', true) IS DISTINCT FROM pg_trigger_depth()::text) EXECUTE FUNCTION due.%I()
-            $sql$, '_' || name, rel, name || '_probe');
+        EXECUTE format('CREATE OR REPLACE TRIGGER %I AFTER DELETE ON %s FOR EACH ROW %s EXECUTE FUNCTION due.%I()',
+                       '_' || name, rel, spared, name || '_probe');
     END IF;
 
     IF EXISTS (SELECT FROM (SELECT rel UNION SELECT relid FROM pg_partition_tree(rel)) AS parts (part) WHERE pg_relation_size(part) > 0) THEN

@@ -61,9 +61,13 @@ BEGIN
     IF new.handler <> old.handler THEN
         PERFORM due._install_timers(_target) FROM due.handlers WHERE name = old.handler;
         PERFORM due._delete_timer_tasks(ARRAY[new._id], NULL, 'its timer was given to another handler');
+        PERFORM due._show_timer_problem(old.handler);
     ELSIF TG_OP = 'UPDATE' AND (new.delay::text, new.since_column, new.timezone) IS DISTINCT FROM (old.delay::text, old.since_column, old.timezone) THEN
         IF (new.since_column, new.timezone) IS DISTINCT FROM (old.since_column, old.timezone) AND new.since_column IS NOT NULL THEN
             PERFORM due._realign(new, h);
+        ELSIF old.since_column IS NOT NULL AND new.since_column IS NULL THEN
+            -- The task was made when its row came under the timer.
+            UPDATE due.tasks SET _since = created_at WHERE _timer = new._id;
         END IF;
         UPDATE due.tasks SET run_at = due._deadline(_since, new.delay, new.timezone)
         WHERE _timer = new._id AND handler = new.handler AND _daemon IS NULL
@@ -87,7 +91,7 @@ BEGIN
     PERFORM due._install_timers(target);
     PERFORM due._delete_timer_tasks(ARRAY[old._id], NULL, 'its timer was deleted');
     DELETE FROM due._misses WHERE timer = old._id;
-    UPDATE due.handlers SET problem = NULL WHERE name = old.handler AND starts_with(problem, due._timer_label(old) || ':');
+    PERFORM due._show_timer_problem(old.handler);
     RETURN NULL;
 END $$;
 

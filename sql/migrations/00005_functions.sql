@@ -2725,10 +2725,8 @@ BEGIN
             FROM due._misses m WHERE m.timer = (timer.t)._id ORDER BY id LIMIT 1)), '');
         IF said IS DISTINCT FROM (timer.t).problem THEN
             UPDATE due.timers SET problem = said WHERE _id = (timer.t)._id;
-            UPDATE due.handlers SET problem = due._timer_problem(name)
-            WHERE name = (timer.t).handler AND coalesce(starts_with(problem, 'timer at '), true)
-              AND problem IS DISTINCT FROM due._timer_problem(name);
         END IF;
+        PERFORM due._show_timer_problem((timer.t).handler);
     END LOOP;
 END $$;
 
@@ -2739,6 +2737,14 @@ BEGIN
     RETURN (SELECT due._timer_label(t) || ': ' || problem FROM due.timers t
             WHERE handler = name COLLATE "C" AND problem IS NOT NULL ORDER BY delay LIMIT 1);
 END $$;
+
+-- A problem of the handler's own comes first.
+CREATE FUNCTION due._show_timer_problem(handler text) RETURNS void
+LANGUAGE sql AS $$
+    UPDATE due.handlers SET problem = due._timer_problem(name)
+    WHERE name = handler COLLATE "C" AND coalesce(starts_with(problem, 'timer at '), true)
+      AND problem IS DISTINCT FROM due._timer_problem(name)
+$$;
 
 -- Changes with anything in the catalog that a timer depends on, and costs far less than examining it.
 CREATE FUNCTION due._table_fingerprint(target text) RETURNS text
@@ -2873,6 +2879,14 @@ BEGIN
     RETURN FOUND;
 END $$;
 
+-- Recalls a task that cannot be moved, and returns the "since" of the one that is to replace it.
+CREATE FUNCTION due._give_up(task due.tasks, w due._write) RETURNS timestamptz
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM due._recall(ARRAY[w.timer], ARRAY[task.key], 'another task has taken its place');
+    RETURN CASE WHEN w.since = w.old_since THEN task._since ELSE w.since END;
+END $$;
+
 -- Moves the row's task, if it has one. Returns the "since" of a task that is still to be added, or null.
 CREATE FUNCTION due._move(w due._write) RETURNS timestamptz
 LANGUAGE plpgsql AS $$
@@ -2880,14 +2894,17 @@ DECLARE
     task  due.tasks := due._task_before(w);
     moved boolean := false;
 BEGIN
-    IF task.id IS NOT NULL AND NOT due._may_collide() THEN
+    IF task.id IS NULL THEN
+        NULL;
+    ELSIF task.key <> w.key AND due._is_recalled(w.timer, w.key, task.id) THEN
+        RETURN due._give_up(task, w); -- The recall of that key's last task would take this one too.
+    ELSIF NOT due._may_collide() THEN
         moved := due._update_timer_task(task.id, w);
-    ELSIF task.id IS NOT NULL THEN
+    ELSE
         BEGIN
             moved := due._update_timer_task(task.id, w);
         EXCEPTION WHEN serialization_failure OR lock_not_available OR deadlock_detected THEN
-            PERFORM due._recall(ARRAY[w.timer], ARRAY[task.key], 'another task has taken its place');
-            RETURN CASE WHEN w.since = w.old_since THEN task._since ELSE w.since END;
+            RETURN due._give_up(task, w);
         END;
     END IF;
     RETURN CASE WHEN NOT moved THEN nullif(w.since, w.old_since) END;
@@ -3016,11 +3033,13 @@ $$;
 -- Days and months count on the timer's calendar, never on that of the session that wrote the row.
 CREATE FUNCTION due._deadline(since timestamptz, delay interval, zone text) RETURNS timestamptz
 LANGUAGE plpgsql IMMUTABLE AS $$
-DECLARE
-    days interval := date_trunc('day', delay);
 BEGIN
-    RETURN greatest('0001-01-02 00:00+00', delay - days + CASE WHEN days = '0' THEN since ELSE
-        (since AT TIME ZONE coalesce(zone, 'UTC') + days) AT TIME ZONE coalesce(zone, 'UTC') END);
+    -- Months are tested apart, since '1 month -30 days' equals '0'.
+    IF date_trunc('month', delay) <> '0' OR date_trunc('day', delay) <> '0' THEN
+        since := (since AT TIME ZONE coalesce(zone, 'UTC') + date_trunc('day', delay)) AT TIME ZONE coalesce(zone, 'UTC');
+        delay := delay - date_trunc('day', delay);
+    END IF;
+    RETURN greatest('0001-01-02 00:00+00', since + delay);
 END $$;
 
 -- Always in quotes: quote_ident does not know PL/pgSQL's own keywords, such as loop.
@@ -3034,7 +3053,7 @@ $$;
 CREATE FUNCTION due._as_text(value text, type text) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT format(CASE WHEN type = 'bpchar' THEN 'pg_catalog.rtrim(pg_catalog.concat(%s))'
-                       WHEN type = 'numeric' THEN $sql$pg_catalog.regexp_replace(pg_catalog.concat(%s), '[.]0+$', '')$sql$
+                       WHEN type = 'numeric' THEN $sql$pg_catalog.regexp_replace(pg_catalog.concat(%s), '[.]0+$|(?<=[.][0-9]*)0+$', '')$sql$
                        ELSE 'pg_catalog.concat(%s)' END, value)
 $$;
 
@@ -3044,9 +3063,10 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     type text := due._column_type(h, column_name);
 BEGIN
-    IF (SELECT typcategory NOT IN ('B', 'E', 'N', 'S') AND typname <> 'uuid' FROM pg_catalog.pg_type WHERE oid = type::regtype) THEN
+    IF (SELECT typcategory NOT IN ('B', 'E', 'S') AND typname NOT IN ('int2', 'int4', 'int8', 'numeric', 'uuid')
+        FROM pg_catalog.pg_type WHERE oid = type::regtype) THEN
         RAISE datatype_mismatch USING MESSAGE = format(
-            'column "%s" is of type %s; a timer needs a key and a status that are text, enum, number, uuid or boolean', column_name, type);
+            'column "%s" is of type %s; a timer needs a key and a status that are text, enum, integer, numeric, uuid or boolean', column_name, type);
     END IF;
     RETURN type;
 END $$;
@@ -3102,7 +3122,8 @@ BEGIN
 
     since := format('CASE WHEN %s IS NOT NULL AND %s THEN %s END', due._field(prefix, key_column), listed, since);
     reason := format('CASE WHEN %s IS NULL THEN %L WHEN %s THEN %L ELSE %s END',
-                     due._field(prefix, key_column), key_column || ' is null', listed, t.since_column || ' holds no deadline',
+                     due._field(prefix, key_column), key_column || ' is null',
+                     CASE WHEN t.since_column IS NULL THEN 'false' ELSE listed END, t.since_column || ' holds no deadline',
                      CASE WHEN h.when_status IS NULL THEN 'NULL' ELSE format(
                          $sql$'status is ' || CASE WHEN %1$s IS NULL THEN 'null' ELSE quote_literal(concat(%1$s)) END$sql$, status) END);
 END $$;
@@ -3155,67 +3176,87 @@ BEGIN
     RETURN EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = to_regclass(target) AND relkind = 'p');
 END $$;
 
+-- The code that adds a row's write to "writes", for timers that read the row alike.
+--
 -- Every expression that reads a column also names the table as a regclass. That has it planned anew
 -- after ALTER TABLE, where it would otherwise fail on the column's old type. An expression is set up
 -- once per transaction, at a cost that grows with its length, so INSERT has a short one of its own.
-CREATE FUNCTION due._trigger_source(target text, OUT body text, OUT key_column text)
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION due._reading_source(timers due.timers[], h due.handlers) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    partitioned boolean := due._is_partitioned(target);
-    timer       record;
-    flaw        text;
-    before      record;
-    after       record;
-    columns     text[];
-    blocks      text := '';
-    shortcut    boolean := true;
+    partitioned boolean := due._is_partitioned(h._target);
+    before      record := due._timer_terms(timers[1], h, 'old.');
+    after       record := due._timer_terms(timers[1], h, 'new.');
+    copies      text;
+    misses      text;
 BEGIN
-    FOR timer IN SELECT * FROM due._timers_on(target) LOOP
-        flaw := (due._timer_flaw(timer.t, timer.h)).flaw;
-        IF flaw IS NOT NULL THEN
-            blocks := blocks || format(E'\n    PERFORM due._miss(%s, %L);', (timer.t)._id, flaw);
-            shortcut := false;
-            CONTINUE;
-        END IF;
-        before := due._timer_terms(timer.t, timer.h, 'old.');
-        after := due._timer_terms(timer.t, timer.h, 'new.');
-        columns := columns || after.columns;
-        key_column := coalesce(key_column, after.key_column);
-        blocks := blocks || format($sql$
+    SELECT string_agg(format(', ROW(%s, w.old_key, w.old_since, w.key, w.since, w.reason)::due._write', due._write_head(t, h._target)), '')
+               FILTER (WHERE t._id <> timers[1]._id),
+           string_agg(format('due._miss(%s, SQLERRM)', t._id), ', ')
+    INTO copies, misses FROM unnest(timers) AS t;
+    RETURN format($sql$
     BEGIN
         IF (%1$s AND %2$s) IS NOT TRUE THEN
             IF %1$s THEN
                 RAISE 'its since_column is of a type that it cannot read';
             END IF;
             RETURN NULL; -- Another table has taken this one's name.
-        ELSIF TG_OP = 'INSERT' AND %10$L IS FALSE THEN
-            writes := writes || ROW(%3$s, NULL, NULL, %6$s, %7$s, NULL)::due._write;
+        ELSIF TG_OP = 'INSERT' AND %9$L IS FALSE THEN
+            w := ROW(%3$s, NULL, NULL, %6$s, %7$s, NULL)::due._write;
         ELSE
-            writes := writes || ROW(%3$s, %4$s, %5$s, %6$s, %7$s,
-                                    CASE WHEN TG_OP = 'DELETE' THEN 'the row was deleted' ELSE %8$s END)::due._write;
+            w := ROW(%3$s, %4$s, %5$s, %6$s, %7$s,
+                     CASE WHEN TG_OP = 'DELETE' THEN 'the row was deleted' ELSE %8$s END)::due._write;
         END IF;
+        writes := writes || ARRAY[w%10$s];
     EXCEPTION WHEN OTHERS THEN
-        PERFORM due._miss(%9$s, SQLERRM);
+        PERFORM %11$s;
     END;$sql$,
-            format(CASE WHEN partitioned THEN 'pg_partition_root(TG_RELID) = pg_partition_root(%L)' ELSE 'TG_RELID = %L::regclass' END, target),
-            after.fits, due._write_head(timer.t, target), before.key, before.since, after.key, after.since, after.reason,
-            (timer.t)._id, partitioned);
+        format(CASE WHEN partitioned THEN 'pg_partition_root(TG_RELID) = pg_partition_root(%L)' ELSE 'TG_RELID = %L::regclass' END, h._target),
+        after.fits, due._write_head(timers[1], h._target), before.key, before.since, after.key, after.since, after.reason,
+        partitioned, copies, misses);
+END $$;
+
+CREATE FUNCTION due._trigger_source(target text, OUT body text, OUT key_column text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    alike    record;
+    columns  text[];
+    blocks   text := '';
+    shortcut boolean := true;
+BEGIN
+    FOR alike IN
+        SELECT array_agg(t ORDER BY (t)._id) AS timers, (array_agg(h))[1] AS h, flaw, terms
+        FROM (SELECT t, h, flaw, CASE WHEN flaw IS NULL THEN to_jsonb(due._timer_terms(t, h, '')) END AS terms
+              FROM due._timers_on(target), due._timer_flaw(t, h)) AS timer
+        GROUP BY flaw, terms ORDER BY min((t)._id)
+    LOOP
+        IF alike.flaw IS NULL THEN
+            blocks := blocks || due._reading_source(alike.timers, alike.h);
+            columns := columns || ARRAY(SELECT jsonb_array_elements_text(alike.terms -> 'columns'));
+            key_column := coalesce(key_column, alike.terms ->> 'key_column');
+        ELSE
+            blocks := blocks || string_agg(format(E'\n    PERFORM due._miss(%s, %L);', _id, alike.flaw), '') FROM unnest(alike.timers);
+            shortcut := false;
+        END IF;
     END LOOP;
 
-    SELECT format('TG_OP = ''UPDATE'' AND record_image_eq(ROW(%s), ROW(%s)) AND %L::regclass IS NOT NULL',
+    SELECT format('record_image_eq(ROW(%s), ROW(%s)) AND %L::regclass IS NOT NULL',
                   string_agg(due._field('old.', name), ', ' ORDER BY name), string_agg(due._field('new.', name), ', ' ORDER BY name), target)
     INTO body FROM (SELECT DISTINCT unnest(columns) COLLATE "C") AS watched (name);
     body := format($sql$
 DECLARE
+    w      due._write;
     writes due._write[];
 BEGIN
-    BEGIN
-        IF %s THEN
-            RETURN NULL;
-        END IF;
-    EXCEPTION WHEN OTHERS THEN
-        NULL; -- The timer whose column it is says so below.
-    END;%s
+    IF TG_OP = 'UPDATE' THEN
+        BEGIN
+            IF %s THEN
+                RETURN NULL;
+            END IF;
+        EXCEPTION WHEN OTHERS THEN
+            NULL; -- The timer whose column it is says so below.
+        END;
+    END IF;%s
 
     IF TG_OP = 'TRUNCATE' THEN
         PERFORM due._disarm(ARRAY(SELECT timer FROM unnest(writes)), NULL, 'the table was truncated');
@@ -3226,7 +3267,7 @@ BEGIN
 END
 $sql$, CASE WHEN shortcut THEN body ELSE 'false' END, blocks,
         -- A partition can be dropped or truncated unseen, and leave tasks behind.
-        CASE WHEN partitioned THEN 'due._join_moves(writes, TG_OP), false' ELSE 'writes, TG_OP = ''INSERT''' END);
+        CASE WHEN due._is_partitioned(target) THEN 'due._join_moves(writes, TG_OP), false' ELSE 'writes, TG_OP = ''INSERT''' END);
 END $$;
 
 -- Tells a row that moved to another partition from one that was deleted. It reads the table, which
@@ -3298,8 +3339,8 @@ BEGIN
            bool_and(relkind = 'r' OR has_function_privilege(relowner, tgfoid, 'EXECUTE')) AS granted
     INTO attached
     FROM pg_catalog.pg_trigger JOIN pg_catalog.pg_proc p ON p.oid = tgfoid JOIN pg_catalog.pg_class c ON c.oid = tgrelid
-    WHERE tgrelid = to_regclass(target) AND tgname IN (name::name, (name || '_truncate')::name);
-    RETURN CASE WHEN attached.triggers < 2 THEN 'missing'
+    WHERE tgrelid = to_regclass(target) AND tgname IN (name::name, (name || '_insert')::name, (name || '_truncate')::name);
+    RETURN CASE WHEN attached.triggers < 3 THEN 'missing'
                 WHEN NOT attached.enabled THEN 'disabled'
                 WHEN NOT attached.granted OR attached.body <> (due._trigger_source(target)).body THEN 'outdated'
                 ELSE 'current' END;
@@ -3311,24 +3352,24 @@ END $$;
 CREATE FUNCTION due._attach_triggers(target text, unwatched integer[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    name text := due._trigger_name(target);
-    rel  regclass := to_regclass(target);
+    name   text := due._trigger_name(target);
+    rel    regclass := to_regclass(target);
+    spared text := $sql$WHEN (current_setting('due.cancelling', true) IS DISTINCT FROM pg_trigger_depth()::text)$sql$;
 BEGIN
     IF NOT has_table_privilege(rel, 'TRIGGER') THEN
         RAISE insufficient_privilege USING MESSAGE =
             format('a timer puts a trigger on its table; first run GRANT TRIGGER ON %s TO %I', rel, current_user);
     END IF;
     PERFORM due._write_trigger_functions(target, current_user);
+    -- Each statement parses a WHEN anew, and a cancel inserts only by moving a row to another partition.
     EXECUTE format($sql$
-        CREATE OR REPLACE TRIGGER %1$I AFTER INSERT OR UPDATE OR DELETE ON %2$s FOR EACH ROW
-            WHEN (current_setting('due.cancelling', true) IS DISTINCT FROM pg_trigger_depth()::text) EXECUTE FUNCTION due.%1$I();
-        CREATE OR REPLACE TRIGGER %3$I AFTER TRUNCATE ON %2$s EXECUTE FUNCTION due.%1$I()
-        $sql$, name, rel, name || '_truncate');
+        CREATE OR REPLACE TRIGGER %1$I AFTER UPDATE OR DELETE ON %2$s FOR EACH ROW %3$s EXECUTE FUNCTION due.%1$I();
+        CREATE OR REPLACE TRIGGER %4$I AFTER INSERT ON %2$s FOR EACH ROW %5$s EXECUTE FUNCTION due.%1$I();
+        CREATE OR REPLACE TRIGGER %6$I AFTER TRUNCATE ON %2$s EXECUTE FUNCTION due.%1$I()
+        $sql$, name, rel, spared, name || '_insert', CASE WHEN due._is_partitioned(target) THEN spared END, name || '_truncate');
     IF due._is_partitioned(target) THEN
-        EXECUTE format($sql$
-            CREATE OR REPLACE TRIGGER %I AFTER DELETE ON %s FOR EACH ROW
-                WHEN (current_setting('due.cancelling', true) IS DISTINCT FROM pg_trigger_depth()::text) EXECUTE FUNCTION due.%I()
-            $sql$, '_' || name, rel, name || '_probe');
+        EXECUTE format('CREATE OR REPLACE TRIGGER %I AFTER DELETE ON %s FOR EACH ROW %s EXECUTE FUNCTION due.%I()',
+                       '_' || name, rel, spared, name || '_probe');
     END IF;
 
     IF EXISTS (SELECT FROM (SELECT rel UNION SELECT relid FROM pg_partition_tree(rel)) AS parts (part) WHERE pg_relation_size(part) > 0) THEN
@@ -3431,9 +3472,13 @@ BEGIN
     IF new.handler <> old.handler THEN
         PERFORM due._install_timers(_target) FROM due.handlers WHERE name = old.handler;
         PERFORM due._delete_timer_tasks(ARRAY[new._id], NULL, 'its timer was given to another handler');
+        PERFORM due._show_timer_problem(old.handler);
     ELSIF TG_OP = 'UPDATE' AND (new.delay::text, new.since_column, new.timezone) IS DISTINCT FROM (old.delay::text, old.since_column, old.timezone) THEN
         IF (new.since_column, new.timezone) IS DISTINCT FROM (old.since_column, old.timezone) AND new.since_column IS NOT NULL THEN
             PERFORM due._realign(new, h);
+        ELSIF old.since_column IS NOT NULL AND new.since_column IS NULL THEN
+            -- The task was made when its row came under the timer.
+            UPDATE due.tasks SET _since = created_at WHERE _timer = new._id;
         END IF;
         UPDATE due.tasks SET run_at = due._deadline(_since, new.delay, new.timezone)
         WHERE _timer = new._id AND handler = new.handler AND _daemon IS NULL
@@ -3457,7 +3502,7 @@ BEGIN
     PERFORM due._install_timers(target);
     PERFORM due._delete_timer_tasks(ARRAY[old._id], NULL, 'its timer was deleted');
     DELETE FROM due._misses WHERE timer = old._id;
-    UPDATE due.handlers SET problem = NULL WHERE name = old.handler AND starts_with(problem, due._timer_label(old) || ':');
+    PERFORM due._show_timer_problem(old.handler);
     RETURN NULL;
 END $$;
 
