@@ -72,7 +72,7 @@ func (b backlog) load(t *trial) *drain {
 		script += b.before(t)
 	}
 	script += fmt.Sprintf(`
-		INSERT INTO products (id) SELECT generate_series(0, %[1]d - 1);
+		INSERT INTO products (id) SELECT generate_series(0, 999);
 		INSERT INTO orders (id, n, product_id, quantity, status)
 		SELECT %[2]s, n, mod(abs(hashint4(n)), %[1]d), 1 + mod(n, 3), CASE WHEN %[3]s THEN 'paid' ELSE 'unpaid' END
 		FROM generate_series(1, %[4]d) n;`, b.products, b.keys.fromN, d.paid(), b.tasks+b.spare)

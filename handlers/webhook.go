@@ -182,6 +182,8 @@ func answerTo(response *http.Response, body []byte) error {
 func describe(response *http.Response, body []byte) string {
 	line := "HTTP " + response.Status
 	if location := response.Header.Get("Location"); location != "" && response.StatusCode/100 == 3 {
+		// The query may echo a token.
+		location, _, _ = strings.Cut(location, "?")
 		return line + ": redirects are not followed; the endpoint points to " + location
 	}
 	if excerpt := strings.Fields(fmt.Sprintf("%.*s", excerptLength, body)); len(excerpt) > 0 {

@@ -60,11 +60,11 @@ func TestATaskThatAnEarlierCallMovesOrWithdrawsDoesNotRun(t *testing.T) {
 	s := newShop(t)
 	s.Exec(`CREATE FUNCTION meddle(k text) RETURNS void LANGUAGE sql AS $$
 			INSERT INTO calls (key) VALUES (k);
-			UPDATE due.tasks SET run_at = 'infinity' WHERE key = '2'; DELETE FROM due.tasks WHERE key = '3' $$;
+			UPDATE due.tasks SET run_at = 'infinity' WHERE key = '59'; DELETE FROM due.tasks WHERE key = '60' $$;
 		UPDATE due.handlers SET call = 'meddle' WHERE name = 'note';
-		INSERT INTO due.tasks (handler, key) SELECT 'note', generate_series(1, 4); SELECT due.run_due()`)
-	s.Want("1,4", `SELECT string_agg(key, ',' ORDER BY n) FROM calls`)
-	s.Want("done|2\nwithdrawn|1", outcomes)
+		INSERT INTO due.tasks (handler, key) SELECT 'note', generate_series(1, 60); SELECT due.run_due()`)
+	s.Want("58|58", `SELECT count(*), max(key::int) FROM calls`)
+	s.Want("done|58\nwithdrawn|1", outcomes)
 }
 
 func TestHangingCallsLeaveRoomForAnotherHandlersSlowOne(t *testing.T) {

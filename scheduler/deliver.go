@@ -101,12 +101,12 @@ func (r *runner) noteProblem(a *attempt) {
 	switch {
 	case a.answer == AnswerProblem:
 		if a.answer = answerAgain; a.def == r.def {
-			r.actionProblem = a.detail
+			r.setProblem(&r.actionProblem, a.detail)
 			r.rest(a.def, problemRest)
 			r.returnWaiting()
 		}
 	case a.answer != answerAgain:
-		r.actionProblem = ""
+		r.setProblem(&r.actionProblem, "")
 	}
 }
 
@@ -147,8 +147,11 @@ func (r *runner) callAction(ctx context.Context, a *attempt) (result []byte, err
 			r.log.Error("action panicked", "handler", r.name, "task_id", a.TaskID, "stack", string(debug.Stack()))
 		}
 	}()
-	// A copy, so that what the action does to it cannot reach the report.
-	return a.def.action.Deliver(ctx, new(a.Delivery))
+	// A copy, so that what the action does to it cannot reach the report, and the data can be
+	// freed as soon as the action is done with it.
+	delivery := new(a.Delivery)
+	a.Data, a.Cause = nil, nil
+	return a.def.action.Deliver(ctx, delivery)
 }
 
 // storable cuts text short, and replaces what Postgres would refuse: NUL and broken UTF-8.

@@ -11,7 +11,7 @@ const (
 	patientWait  = 100 * time.Millisecond
 	patientEvery = 500 * time.Millisecond
 	patientSize  = 64
-	firstSize    = 16
+	firstSize    = 128
 	maxSize      = 5000
 	// After its batches have met on a lock, a handler's calls take turns for this long.
 	crowdedFor = 5 * time.Second
@@ -75,7 +75,7 @@ func (p *pace) succeeded(ran plan, result *progress) {
 	case result.Took > batchTarget:
 		p.size = fits
 	case result.Picked == ran.size:
-		p.size = min(fits, 4*ran.size)
+		p.size = min(fits, 8*ran.size)
 	}
 	p.size = min(max(p.size, 1), p.largest)
 }

@@ -10,9 +10,10 @@ import (
 )
 
 const (
-	briskPoll  = time.Millisecond
-	idlePoll   = 50 * time.Millisecond
-	sweepEvery = 250 * time.Millisecond
+	briskPoll    = time.Millisecond
+	idlePoll     = 50 * time.Millisecond
+	sweepEvery   = 250 * time.Millisecond
+	sweepHorizon = 5 * time.Second
 	// quickSweep is the longest sweep that is worth waiting for.
 	quickSweep = 100 * time.Millisecond
 	// A look for arrivals reaches this many ids behind the last one seen, since transactions
@@ -61,7 +62,8 @@ func (p *poller) read(ctx context.Context, timeout time.Duration, sql string, ar
 // and slows down as they stop.
 func (p *poller) lookForArrivals(ctx context.Context) time.Duration {
 	started := time.Now()
-	heads, err := p.read(ctx, networkGrace, `SELECT * FROM due._arrivals($1, $2)`, p.seenID-arrivalsOverlap, arrivalsWindow)
+	heads, err := p.read(ctx, networkGrace, `SELECT * FROM due._arrivals($1, $2, $3)`,
+		p.seenID-arrivalsOverlap, arrivalsWindow, sweepHorizon/2)
 	if err != nil {
 		return p.complain("look for new tasks", err)
 	}
@@ -93,7 +95,9 @@ func (p *poller) sweep(ctx context.Context) time.Duration {
 		return wait
 	}
 	started := time.Now()
-	heads, err := p.read(ctx, 10*choreTimeout, `SELECT * FROM due._heads() ORDER BY priority DESC`)
+	// A later sweep is in time for the rest.
+	heads, err := p.read(ctx, 10*choreTimeout,
+		`SELECT * FROM due._heads() WHERE run_at < now() + $1 ORDER BY priority DESC`, sweepHorizon+30*last.took)
 	if err != nil {
 		return p.complain("look for due tasks", err)
 	}

@@ -2,9 +2,9 @@ package scheduler
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -12,9 +12,8 @@ import (
 
 const (
 	rosterEvery = 500 * time.Millisecond
-	// How many broken and sound handlers each refresh examines, in turn.
+	// brokenPerRefresh is how many broken handlers each refresh examines.
 	brokenPerRefresh = 20
-	soundPerRefresh  = 2
 )
 
 // roster keeps one runner for each handler, and tells the database what this daemon can run.
@@ -22,8 +21,12 @@ type roster struct {
 	*session
 	wake signal
 
-	fingerprint string
-	turn        int
+	// problemChanged is set by runners.
+	problemChanged atomic.Bool
+
+	fingerprint, announcedFor string
+	turn                      int
+	inOrder                   []*runner
 	// open has every action that was opened, and is not yet closed.
 	open []*openAction
 
@@ -69,29 +72,27 @@ func (r *roster) examine(ctx context.Context, names []string) (fingerprint strin
 	return fingerprint, problems, err
 }
 
-// toExamine picks every handler whose batch has just failed, and a few others.
+// toExamine picks every handler whose batch has just failed, and a few others in turn.
 func (r *roster) toExamine() []string {
-	var names, broken, sound []string
-	for _, name := range slices.Sorted(maps.Keys(r.runners)) {
-		switch suspect, isBroken := r.runners[name].takeSuspicion(); {
-		case suspect:
-			names = append(names, name)
-		case isBroken:
-			broken = append(broken, name)
-		default:
-			sound = append(sound, name)
+	var suspects, broken []*runner
+	for _, runner := range r.inOrder {
+		if suspect, isBroken := runner.takeSuspicion(); suspect {
+			suspects = append(suspects, runner)
+		} else if isBroken {
+			broken = append(broken, runner)
 		}
 	}
 	r.turn++
-	return slices.Concat(names, inTurn(broken, brokenPerRefresh, r.turn), inTurn(sound, soundPerRefresh, r.turn))
+	return slices.Concat(inTurn(suspects, len(suspects), 0), inTurn(broken, brokenPerRefresh, r.turn), inTurn(r.inOrder, 1, r.turn))
 }
 
-func inTurn(names []string, count, turn int) []string {
-	if len(names) <= count {
-		return names
+// inTurn names up to count runners, and others at the next turn.
+func inTurn(runners []*runner, count, turn int) []string {
+	names := make([]string, min(count, len(runners)))
+	for i := range names {
+		names[i] = runners[(turn*count+i)%len(runners)].name
 	}
-	start := turn * count % len(names)
-	return slices.Concat(names, names)[start : start+count]
+	return names
 }
 
 func (r *roster) reload(ctx context.Context) error {
@@ -140,6 +141,7 @@ func (r *roster) install(defined map[string]*definition, changed []string, probl
 		}
 		if r.runners[name] == nil {
 			r.runners[name] = startRunner(r.session, name)
+			r.inOrder = append(r.inOrder, r.runners[name])
 		}
 		r.runners[name].define(defined[name], problems[name])
 	}
@@ -158,14 +160,15 @@ func (r *roster) selected(name string) bool {
 
 // announce writes each handler's problem, or its lack of one, when any has changed.
 func (r *roster) announce(ctx context.Context) error {
+	if r.announced != nil && r.announcedFor == r.fingerprint && !r.problemChanged.Swap(false) {
+		return nil
+	}
+	r.announcedFor = ""
 	said := make(map[string]string, len(r.runners))
 	for name, runner := range r.runners {
 		if r.defined[name] != nil {
 			said[name] = runner.problem()
 		}
-	}
-	if r.announced != nil && maps.Equal(said, r.announced) {
-		return nil
 	}
 
 	var names, problems []string
@@ -184,7 +187,7 @@ func (r *roster) announce(ctx context.Context) error {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.announced = said
+	r.announced, r.announcedFor = said, r.fingerprint
 	return nil
 }
 

@@ -109,8 +109,16 @@ func (r *runner) define(def *definition, schemaProblem string) {
 func (r *runner) setSchemaProblem(problem string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.schemaProblem = problem
-	r.wake.send()
+	r.setProblem(&r.schemaProblem, problem)
+}
+
+// setProblem sets one of the runner's problems. The caller holds the lock.
+func (r *runner) setProblem(which *string, problem string) {
+	if *which != problem {
+		*which = problem
+		r.roster.problemChanged.Store(true)
+		r.wake.send()
+	}
 }
 
 func (r *runner) problem() string {
@@ -190,7 +198,7 @@ func (r *runner) progressed(def *definition, s scan, ran plan, result *progress)
 	}
 	r.pace.succeeded(ran, result)
 	r.backlog = result.Picked > 0 && next.known && !next.at.After(r.clock.now().Add(-maxBreather))
-	if !r.backlog {
+	if !r.backlog && result.Picked > 1 {
 		r.rest(def, min(4*result.Took, maxBreather))
 	}
 	if def.Ordered && result.Picked > 0 {

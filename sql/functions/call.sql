@@ -1,19 +1,24 @@
 -- The "call" action: a SQL function, once per task, in the tasks' order.
 
-CREATE FUNCTION due._call_statement(h due.handlers) RETURNS text
+-- SQL that makes the call for the given due._run, and gives its result as jsonb.
+CREATE FUNCTION due._call_expression(h due.handlers, run text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     callee record := due._callee(h._call);
-    call   text   := format('%s(%s)', callee.name, concat_ws(', ',
-                         '(_run).key::' || callee.key_type, CASE WHEN callee.takes_data THEN '(_run).data' END));
 BEGIN
     IF h.data IS NOT NULL AND NOT callee.takes_data THEN
         RAISE invalid_function_definition USING MESSAGE =
             format('data is set, but %s does not take (key, payload jsonb)', callee.name);
     END IF;
-    RETURN format('SELECT ARRAY(SELECT %s FROM (SELECT unnest($1) AS _run) AS _runs)',
-                  format(CASE WHEN callee.is_void THEN 'CASE WHEN %s IS NULL THEN NULL::jsonb END' ELSE 'to_jsonb(%s)' END, call));
+    RETURN format(CASE WHEN callee.is_void THEN 'CASE WHEN %s(%s) IS NULL THEN NULL::jsonb END' ELSE 'to_jsonb(%s(%s))' END,
+                  callee.name, concat_ws(', ', '(' || run || ').key::' || callee.key_type,
+                                         CASE WHEN callee.takes_data THEN '(' || run || ').data' END));
 END $$;
+
+CREATE FUNCTION due._call_statement(h due.handlers) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT 'SELECT ARRAY(SELECT ' || due._call_expression(h, '_run') || ' FROM (SELECT unnest($1) AS _run) AS _runs)'
+$$;
 
 CREATE FUNCTION due._record_results(runs due._run[], results jsonb[], finished timestamptz) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
@@ -26,9 +31,12 @@ END $$;
 -- Calls that want the same rows, such as a product's stock, would only undo each other's batches.
 -- Taking turns, one batch still does its other work while another makes its calls.
 CREATE FUNCTION due._wait_for_turn_to_call(h due.handlers) RETURNS void
-LANGUAGE sql SET lock_timeout = '60ms' AS $$
-    SELECT pg_advisory_xact_lock(due._lock_id('calls', h.name))
-$$;
+LANGUAGE plpgsql SET lock_timeout = '60ms' AS $$
+BEGIN
+    IF current_setting('due.crowded', true) = 'true' THEN
+        PERFORM pg_advisory_xact_lock(due._lock_id('calls', h.name));
+    END IF;
+END $$;
 
 -- The tasks are in history by now, so the function sees them as finished, and may
 -- schedule or withdraw tasks of the same key.
@@ -37,9 +45,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     results jsonb[];
 BEGIN
-    IF current_setting('due.crowded', true) = 'true' THEN
-        PERFORM due._wait_for_turn_to_call(h);
-    END IF;
+    PERFORM due._wait_for_turn_to_call(h);
     EXECUTE due._call_statement(h) INTO results USING runs;
     IF array_remove(results, NULL) <> '{}' THEN
         PERFORM due._record_results(runs, results, finished);

@@ -24,7 +24,7 @@ END $$;
 
 -- The earliest of the newest tasks in each queue, at a cost that depends on nothing else.
 -- A last row gives the time and the newest id.
-CREATE FUNCTION due._arrivals(from_id bigint, most integer)
+CREATE FUNCTION due._arrivals(from_id bigint, most integer, horizon interval)
 RETURNS TABLE (handler text, priority smallint, run_at timestamptz, id bigint)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
@@ -33,7 +33,8 @@ DECLARE
 BEGIN
     RETURN QUERY
     SELECT t.handler, t.priority, min(t.run_at), min(t.id) FROM due.tasks t
-    WHERE t.id BETWEEN greatest(from_id, last_id - most) AND last_id AND num_nonnulls(_daemon, _held) = 0
+    WHERE t.id BETWEEN greatest(from_id, last_id - most) AND last_id
+      AND num_nonnulls(_daemon, _held) = 0 AND t.run_at < now() + horizon
     GROUP BY 1, 2
     UNION ALL
     SELECT NULL, NULL, clock_timestamp(), last_id;

@@ -53,12 +53,12 @@ DECLARE
     added record;
     h     due.handlers;
 BEGIN
-    -- One cheap pass lets nearly every statement through.
+    -- One cheap pass lets the usual statement through: plain tasks of one handler.
     PERFORM FROM inserted t
     WHERE _origin IS NULL AND (
         payload <> '{}' OR priority NOT BETWEEN -9 AND 9 OR run_at < '0001-01-01 00:00+15'
-        OR (SELECT max_backlog IS NULL AND (t.key IS NOT NULL OR target IS NULL)
-            FROM due.handlers WHERE name = t.handler) IS NOT TRUE)
+        OR key IS NULL OR handler IS DISTINCT FROM (
+            SELECT name FROM due.handlers WHERE name = (SELECT handler FROM inserted LIMIT 1) AND max_backlog IS NULL))
     LIMIT 1;
     IF NOT FOUND THEN
         RETURN NULL;

@@ -173,6 +173,9 @@ CREATE TABLE due.history (
     CONSTRAINT history_pkey PRIMARY KEY (id, finished_at)
 );
 
+-- A payload arrives compressed if it can be, so another try would only fail again, and slowly.
+ALTER TABLE due.history ALTER payload SET STORAGE EXTERNAL;
+
 CREATE INDEX history_key ON due.history (key) WHERE key IS NOT NULL;
 CREATE INDEX history_age ON due.history (finished_at) WHERE outcome <> 'dead';
 CREATE INDEX history_dead ON due.history (handler, finished_at) WHERE outcome = 'dead';

@@ -149,83 +149,6 @@ BEGIN
     RETURN runs;
 END $$;
 
--- Raises what the commit would, and then leaves the constraints deferred as they were.
-CREATE FUNCTION due._try_deferred_constraints() RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    SET CONSTRAINTS ALL IMMEDIATE;
-    RAISE SQLSTATE 'DUE00';
-EXCEPTION WHEN SQLSTATE 'DUE00' THEN
-    RETURN;
-END $$;
-
--- False if a call of this very transaction has moved or withdrawn one of the tasks.
-CREATE FUNCTION due._are_untouched(runs due._run[]) RETURNS boolean
-LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
-BEGIN
-    RETURN cardinality(runs) = (SELECT count(*) FROM due.tasks WHERE ctid = ANY (ARRAY(SELECT (unnest(runs)).tid)));
-END $$;
-
--- Acts on tasks some of which may fail, in chunks that shrink on an error and grow on success.
--- It stops when the budget is spent, and before its subtransactions overflow the server's cache of 64,
--- which would slow down every session. Returns the runs that it settled, always from the front.
-CREATE FUNCTION due._act_carefully(h due.handlers, runs due._run[], budget interval, time_limit timestamptz)
-RETURNS due._run[] LANGUAGE plpgsql AS $$
-DECLARE
-    stop_at  timestamptz;
-    next     integer := 1;
-    size     integer := 1;
-    streak   integer := 0;
-    chunks   integer := 0;
-    verified boolean := false;
-    patience text := current_setting('lock_timeout');
-    chunk    due._run[];
-    settled  due._run[] := '{}';
-    failures due._run[] := '{}';
-BEGIN
-    WHILE next <= cardinality(runs) AND (next = 1 OR chunks < 48 AND clock_timestamp() < stop_at) LOOP
-        chunk := runs[next : next + size - 1];
-        EXIT WHEN next > 1 AND NOT due._are_untouched(chunk);
-        BEGIN
-            -- An earlier chunk may have changed these rows.
-            IF h.kind = 'remind' AND next > 1 THEN
-                chunk := due._prepare(h, chunk, true, NULL);
-            END IF;
-            chunk := due._settle(h, chunk, false);
-            PERFORM due._try_deferred_constraints();
-            settled := settled || chunk;
-            next := next + size;
-            chunks := chunks + 1;
-            streak := streak + size;
-            size := greatest(size, streak / 2);
-        EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
-            IF SQLSTATE = '57014' AND due._is_interference(SQLSTATE, time_limit) THEN
-                RAISE;
-            ELSIF SQLSTATE = '55P03' THEN
-                -- Many tasks may want the same locked row, and one wait has shown that it stays locked.
-                PERFORM set_config('lock_timeout', '1ms', true);
-            END IF;
-
-            IF size > 1 THEN
-                size := (size + 3) / 4;
-            ELSIF due._is_interference(SQLSTATE, time_limit) THEN
-                failures := failures || due._answered(runs[next], 'again');
-                next := next + 1;
-            ELSIF NOT verified AND due._problem(h) IS NOT NULL THEN
-                RAISE;
-            ELSE
-                verified := true;
-                failures := failures || due._answer_error(h, runs[next], SQLSTATE, SQLERRM);
-                next := next + 1;
-            END IF;
-            streak := 0;
-        END;
-        stop_at := coalesce(stop_at, clock_timestamp() + budget);
-    END LOOP;
-    PERFORM set_config('lock_timeout', patience, true);
-    RETURN settled || due._settle(h, failures, true);
-END $$;
-
 -- Runs picked tasks. The bold way has no subtransaction, and any error ends the whole batch;
 -- the daemon then asks for the careful way.
 CREATE FUNCTION due._run_inside(h due.handlers, runs due._run[], careful boolean, budget interval, time_limit timestamptz,
@@ -325,20 +248,25 @@ END $$;
 
 -- The "call" action: a SQL function, once per task, in the tasks' order.
 
-CREATE FUNCTION due._call_statement(h due.handlers) RETURNS text
+-- SQL that makes the call for the given due._run, and gives its result as jsonb.
+CREATE FUNCTION due._call_expression(h due.handlers, run text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     callee record := due._callee(h._call);
-    call   text   := format('%s(%s)', callee.name, concat_ws(', ',
-                         '(_run).key::' || callee.key_type, CASE WHEN callee.takes_data THEN '(_run).data' END));
 BEGIN
     IF h.data IS NOT NULL AND NOT callee.takes_data THEN
         RAISE invalid_function_definition USING MESSAGE =
             format('data is set, but %s does not take (key, payload jsonb)', callee.name);
     END IF;
-    RETURN format('SELECT ARRAY(SELECT %s FROM (SELECT unnest($1) AS _run) AS _runs)',
-                  format(CASE WHEN callee.is_void THEN 'CASE WHEN %s IS NULL THEN NULL::jsonb END' ELSE 'to_jsonb(%s)' END, call));
+    RETURN format(CASE WHEN callee.is_void THEN 'CASE WHEN %s(%s) IS NULL THEN NULL::jsonb END' ELSE 'to_jsonb(%s(%s))' END,
+                  callee.name, concat_ws(', ', '(' || run || ').key::' || callee.key_type,
+                                         CASE WHEN callee.takes_data THEN '(' || run || ').data' END));
 END $$;
+
+CREATE FUNCTION due._call_statement(h due.handlers) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT 'SELECT ARRAY(SELECT ' || due._call_expression(h, '_run') || ' FROM (SELECT unnest($1) AS _run) AS _runs)'
+$$;
 
 CREATE FUNCTION due._record_results(runs due._run[], results jsonb[], finished timestamptz) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
@@ -351,9 +279,12 @@ END $$;
 -- Calls that want the same rows, such as a product's stock, would only undo each other's batches.
 -- Taking turns, one batch still does its other work while another makes its calls.
 CREATE FUNCTION due._wait_for_turn_to_call(h due.handlers) RETURNS void
-LANGUAGE sql SET lock_timeout = '60ms' AS $$
-    SELECT pg_advisory_xact_lock(due._lock_id('calls', h.name))
-$$;
+LANGUAGE plpgsql SET lock_timeout = '60ms' AS $$
+BEGIN
+    IF current_setting('due.crowded', true) = 'true' THEN
+        PERFORM pg_advisory_xact_lock(due._lock_id('calls', h.name));
+    END IF;
+END $$;
 
 -- The tasks are in history by now, so the function sees them as finished, and may
 -- schedule or withdraw tasks of the same key.
@@ -362,9 +293,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     results jsonb[];
 BEGIN
-    IF current_setting('due.crowded', true) = 'true' THEN
-        PERFORM due._wait_for_turn_to_call(h);
-    END IF;
+    PERFORM due._wait_for_turn_to_call(h);
     EXECUTE due._call_statement(h) INTO results USING runs;
     IF array_remove(results, NULL) <> '{}' THEN
         PERFORM due._record_results(runs, results, finished);
@@ -415,6 +344,129 @@ BEGIN
             format('the row of %s was not updated; a trigger on it may have returned null', h.target);
     END IF;
     RAISE cardinality_violation USING MESSAGE = format('%s tasks matched %s rows of %s', cardinality(runs), changed, h.target);
+END $$;
+
+-- functions/careful.sql
+
+-- Acting on tasks some of which may fail.
+
+-- Raises what the commit would, and then leaves the constraints deferred as they were.
+CREATE FUNCTION due._try_deferred_constraints() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    SET CONSTRAINTS ALL IMMEDIATE;
+    RAISE SQLSTATE 'DUE00';
+EXCEPTION WHEN SQLSTATE 'DUE00' THEN
+    RETURN;
+END $$;
+
+-- False if a call of this very transaction has moved or withdrawn one of the tasks.
+CREATE FUNCTION due._are_untouched(runs due._run[]) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN cardinality(runs) = (SELECT count(*) FROM due.tasks WHERE ctid = ANY (ARRAY(SELECT (unnest(runs)).tid)));
+END $$;
+
+-- Many tasks may want the same locked row, and one wait has shown that it stays locked.
+CREATE FUNCTION due._lose_patience(state text) RETURNS text
+LANGUAGE sql AS $$
+    SELECT CASE WHEN state = '55P03' THEN set_config('lock_timeout', '1ms', true) END
+$$;
+
+-- Finds out which calls fail, at the price of one subtransaction each, and then undoes everything.
+CREATE FUNCTION due._rehearse(h due.handlers, runs due._run[]) RETURNS due._run[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    statement text := 'SELECT ' || due._call_expression(h, '$1');
+    unused    text;
+BEGIN
+    IF h.kind = 'cancel' THEN
+        PERFORM due._cancel(h, runs);
+    END IF;
+    PERFORM due._wait_for_turn_to_call(h);
+    FOR i IN 1 .. cardinality(runs) LOOP
+        CONTINUE WHEN runs[i].answer <> 'done';
+        BEGIN
+            EXECUTE statement USING runs[i];
+        EXCEPTION WHEN OTHERS OR assert_failure THEN
+            IF SQLSTATE LIKE '42%' AND due._problem(h) IS NOT NULL THEN
+                RAISE;
+            END IF;
+            unused := due._lose_patience(SQLSTATE);
+            runs[i] := CASE WHEN due._is_interference(SQLSTATE, NULL) THEN due._answered(runs[i], 'again')
+                            ELSE due._answer_error(h, runs[i], SQLSTATE, SQLERRM) END;
+        END;
+    END LOOP;
+    RAISE SQLSTATE 'DUE00';
+EXCEPTION WHEN SQLSTATE 'DUE00' THEN
+    RETURN runs;
+END $$;
+
+-- Acts in chunks. After an error it rehearses each chunk and leaves out the calls that fail;
+-- where that does not help, the chunks shrink until the task at fault stands alone.
+-- It stops when the budget is spent, and before its subtransactions overflow the server's cache
+-- of 64, which would slow down every session. Returns the runs that it settled, always from the front.
+CREATE FUNCTION due._act_carefully(h due.handlers, runs due._run[], budget interval, time_limit timestamptz)
+RETURNS due._run[] LANGUAGE plpgsql AS $$
+DECLARE
+    largest constant integer := 48;
+    patience   text := current_setting('lock_timeout');
+    stop_at    timestamptz;
+    next       integer := 1;
+    size       integer := largest;
+    kept       integer := 0;
+    rehearsing boolean := false;
+    chunk      due._run[];
+    failing    due._run[];
+    settled    due._run[] := '{}';
+    failures   due._run[] := '{}';
+BEGIN
+    WHILE next <= cardinality(runs) AND (next = 1 OR kept < 56 AND clock_timestamp() < stop_at) LOOP
+        size := least(size, 56 - kept, cardinality(runs) - next + 1);
+        chunk := runs[next : next + size - 1];
+        failing := '{}';
+        EXIT WHEN next > 1 AND NOT due._are_untouched(chunk);
+        BEGIN
+            -- An earlier chunk may have changed these rows.
+            IF h.kind = 'remind' AND next > 1 THEN
+                chunk := due._prepare(h, chunk, true, NULL);
+            END IF;
+            IF rehearsing AND size > 1 THEN
+                chunk := due._rehearse(h, chunk);
+                failing := due._with_answer(chunk, 'done', false);
+                chunk := due._with_answer(chunk, 'done');
+            END IF;
+            chunk := due._settle(h, chunk, false);
+            PERFORM due._try_deferred_constraints();
+
+            settled := settled || chunk;
+            failures := failures || failing;
+            next := next + size;
+            kept := kept + 1;
+            size := least(2 * size, largest);
+        EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
+            IF SQLSTATE = '57014' AND due._is_interference(SQLSTATE, time_limit) THEN
+                RAISE;
+            END IF;
+            PERFORM due._lose_patience(SQLSTATE);
+
+            IF size > 1 THEN
+                size := CASE WHEN rehearsing OR h._call IS NULL THEN (size + 3) / 4 ELSE size END;
+                rehearsing := h._call IS NOT NULL;
+            ELSIF due._is_interference(SQLSTATE, time_limit) THEN
+                failures := failures || due._answered(runs[next], 'again');
+                next := next + 1;
+            ELSIF due._problem(h) IS NOT NULL THEN
+                RAISE;
+            ELSE
+                failures := failures || due._answer_error(h, runs[next], SQLSTATE, SQLERRM);
+                next := next + 1;
+            END IF;
+        END;
+        stop_at := coalesce(stop_at, clock_timestamp() + budget);
+    END LOOP;
+    PERFORM set_config('lock_timeout', patience, true);
+    RETURN settled || due._settle(h, failures, true);
 END $$;
 
 -- functions/check.sql
@@ -1607,7 +1659,7 @@ END $$;
 
 -- The earliest of the newest tasks in each queue, at a cost that depends on nothing else.
 -- A last row gives the time and the newest id.
-CREATE FUNCTION due._arrivals(from_id bigint, most integer)
+CREATE FUNCTION due._arrivals(from_id bigint, most integer, horizon interval)
 RETURNS TABLE (handler text, priority smallint, run_at timestamptz, id bigint)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
@@ -1616,7 +1668,8 @@ DECLARE
 BEGIN
     RETURN QUERY
     SELECT t.handler, t.priority, min(t.run_at), min(t.id) FROM due.tasks t
-    WHERE t.id BETWEEN greatest(from_id, last_id - most) AND last_id AND num_nonnulls(_daemon, _held) = 0
+    WHERE t.id BETWEEN greatest(from_id, last_id - most) AND last_id
+      AND num_nonnulls(_daemon, _held) = 0 AND t.run_at < now() + horizon
     GROUP BY 1, 2
     UNION ALL
     SELECT NULL, NULL, clock_timestamp(), last_id;
@@ -2388,12 +2441,12 @@ DECLARE
     added record;
     h     due.handlers;
 BEGIN
-    -- One cheap pass lets nearly every statement through.
+    -- One cheap pass lets the usual statement through: plain tasks of one handler.
     PERFORM FROM inserted t
     WHERE _origin IS NULL AND (
         payload <> '{}' OR priority NOT BETWEEN -9 AND 9 OR run_at < '0001-01-01 00:00+15'
-        OR (SELECT max_backlog IS NULL AND (t.key IS NOT NULL OR target IS NULL)
-            FROM due.handlers WHERE name = t.handler) IS NOT TRUE)
+        OR key IS NULL OR handler IS DISTINCT FROM (
+            SELECT name FROM due.handlers WHERE name = (SELECT handler FROM inserted LIMIT 1) AND max_backlog IS NULL))
     LIMIT 1;
     IF NOT FOUND THEN
         RETURN NULL;

@@ -1,0 +1,120 @@
+-- Acting on tasks some of which may fail.
+
+-- Raises what the commit would, and then leaves the constraints deferred as they were.
+CREATE FUNCTION due._try_deferred_constraints() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    SET CONSTRAINTS ALL IMMEDIATE;
+    RAISE SQLSTATE 'DUE00';
+EXCEPTION WHEN SQLSTATE 'DUE00' THEN
+    RETURN;
+END $$;
+
+-- False if a call of this very transaction has moved or withdrawn one of the tasks.
+CREATE FUNCTION due._are_untouched(runs due._run[]) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN cardinality(runs) = (SELECT count(*) FROM due.tasks WHERE ctid = ANY (ARRAY(SELECT (unnest(runs)).tid)));
+END $$;
+
+-- Many tasks may want the same locked row, and one wait has shown that it stays locked.
+CREATE FUNCTION due._lose_patience(state text) RETURNS text
+LANGUAGE sql AS $$
+    SELECT CASE WHEN state = '55P03' THEN set_config('lock_timeout', '1ms', true) END
+$$;
+
+-- Finds out which calls fail, at the price of one subtransaction each, and then undoes everything.
+CREATE FUNCTION due._rehearse(h due.handlers, runs due._run[]) RETURNS due._run[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    statement text := 'SELECT ' || due._call_expression(h, '$1');
+    unused    text;
+BEGIN
+    IF h.kind = 'cancel' THEN
+        PERFORM due._cancel(h, runs);
+    END IF;
+    PERFORM due._wait_for_turn_to_call(h);
+    FOR i IN 1 .. cardinality(runs) LOOP
+        CONTINUE WHEN runs[i].answer <> 'done';
+        BEGIN
+            EXECUTE statement USING runs[i];
+        EXCEPTION WHEN OTHERS OR assert_failure THEN
+            IF SQLSTATE LIKE '42%' AND due._problem(h) IS NOT NULL THEN
+                RAISE;
+            END IF;
+            unused := due._lose_patience(SQLSTATE);
+            runs[i] := CASE WHEN due._is_interference(SQLSTATE, NULL) THEN due._answered(runs[i], 'again')
+                            ELSE due._answer_error(h, runs[i], SQLSTATE, SQLERRM) END;
+        END;
+    END LOOP;
+    RAISE SQLSTATE 'DUE00';
+EXCEPTION WHEN SQLSTATE 'DUE00' THEN
+    RETURN runs;
+END $$;
+
+-- Acts in chunks. After an error it rehearses each chunk and leaves out the calls that fail;
+-- where that does not help, the chunks shrink until the task at fault stands alone.
+-- It stops when the budget is spent, and before its subtransactions overflow the server's cache
+-- of 64, which would slow down every session. Returns the runs that it settled, always from the front.
+CREATE FUNCTION due._act_carefully(h due.handlers, runs due._run[], budget interval, time_limit timestamptz)
+RETURNS due._run[] LANGUAGE plpgsql AS $$
+DECLARE
+    largest constant integer := 48;
+    patience   text := current_setting('lock_timeout');
+    stop_at    timestamptz;
+    next       integer := 1;
+    size       integer := largest;
+    kept       integer := 0;
+    rehearsing boolean := false;
+    chunk      due._run[];
+    failing    due._run[];
+    settled    due._run[] := '{}';
+    failures   due._run[] := '{}';
+BEGIN
+    WHILE next <= cardinality(runs) AND (next = 1 OR kept < 56 AND clock_timestamp() < stop_at) LOOP
+        size := least(size, 56 - kept, cardinality(runs) - next + 1);
+        chunk := runs[next : next + size - 1];
+        failing := '{}';
+        EXIT WHEN next > 1 AND NOT due._are_untouched(chunk);
+        BEGIN
+            -- An earlier chunk may have changed these rows.
+            IF h.kind = 'remind' AND next > 1 THEN
+                chunk := due._prepare(h, chunk, true, NULL);
+            END IF;
+            IF rehearsing AND size > 1 THEN
+                chunk := due._rehearse(h, chunk);
+                failing := due._with_answer(chunk, 'done', false);
+                chunk := due._with_answer(chunk, 'done');
+            END IF;
+            chunk := due._settle(h, chunk, false);
+            PERFORM due._try_deferred_constraints();
+
+            settled := settled || chunk;
+            failures := failures || failing;
+            next := next + size;
+            kept := kept + 1;
+            size := least(2 * size, largest);
+        EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
+            IF SQLSTATE = '57014' AND due._is_interference(SQLSTATE, time_limit) THEN
+                RAISE;
+            END IF;
+            PERFORM due._lose_patience(SQLSTATE);
+
+            IF size > 1 THEN
+                size := CASE WHEN rehearsing OR h._call IS NULL THEN (size + 3) / 4 ELSE size END;
+                rehearsing := h._call IS NOT NULL;
+            ELSIF due._is_interference(SQLSTATE, time_limit) THEN
+                failures := failures || due._answered(runs[next], 'again');
+                next := next + 1;
+            ELSIF due._problem(h) IS NOT NULL THEN
+                RAISE;
+            ELSE
+                failures := failures || due._answer_error(h, runs[next], SQLSTATE, SQLERRM);
+                next := next + 1;
+            END IF;
+        END;
+        stop_at := coalesce(stop_at, clock_timestamp() + budget);
+    END LOOP;
+    PERFORM set_config('lock_timeout', patience, true);
+    RETURN settled || due._settle(h, failures, true);
+END $$;
