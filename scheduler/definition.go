@@ -19,6 +19,7 @@ type definition struct {
 	Inside   bool          `json:"inside"`
 	Paused   bool          `json:"paused"`
 	Timeout  time.Duration `json:"timeout"`
+	Call     string        `json:"call"`
 	Data     string        `json:"data"`
 	Ordered  bool          `json:"ordered"`
 	// These are zero for no limit.

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"runtime/debug"
@@ -127,7 +128,7 @@ func (r *runner) deliver(a *attempt) {
 
 	a.answer, a.delay = AnswerOf(err)
 	if len(result) > 0 {
-		a.result = new(storable(string(result[:min(len(result), maxResultBytes)]), maxResultBytes))
+		a.result = new(asJSON(result))
 	}
 	switch {
 	case err == nil:
@@ -152,6 +153,17 @@ func (r *runner) callAction(ctx context.Context, a *attempt) (result []byte, err
 	delivery := new(a.Delivery)
 	a.Data, a.Cause = nil, nil
 	return a.def.action.Deliver(ctx, delivery)
+}
+
+// asJSON keeps the start of a result: as it is if it parses, else as a string. The database could
+// tell too, but only by raising an error for each.
+func asJSON(result []byte) string {
+	text := storable(string(result[:min(len(result), maxResultBytes)]), maxResultBytes)
+	if json.Valid([]byte(text)) {
+		return text
+	}
+	quoted, _ := json.Marshal(text) //nolint:errchkjson // every string has an encoding
+	return string(quoted)
 }
 
 // storable cuts text short, and replaces what Postgres would refuse: NUL and broken UTF-8.

@@ -11,8 +11,10 @@ const (
 	patientWait  = 100 * time.Millisecond
 	patientEvery = 500 * time.Millisecond
 	patientSize  = 64
-	firstSize    = 128
-	maxSize      = 5000
+	// A call may take any time, so a handler with one starts with a smaller batch.
+	firstSize  = 512
+	firstCalls = 64
+	maxSize    = 5000
 	// After its batches have met on a lock, a handler's calls take turns for this long.
 	crowdedFor = 5 * time.Second
 )
@@ -40,6 +42,11 @@ func (p *pace) plan(def *definition) plan {
 	if p.alone {
 		return plan{size: 1, alone: true, careful: true, timeout: timeout, lockWait: lockTimeout}
 	}
+	if p.size == 0 {
+		if p.size = min(firstSize, p.largest); def.Call != "" {
+			p.size = firstCalls
+		}
+	}
 	next := plan{
 		size: p.size, careful: p.careful > 0, crowded: now.Before(p.crowdedUntil),
 		timeout: min(batchLimit, timeout), lockWait: lockTimeout,
@@ -59,11 +66,11 @@ func (p *pace) succeeded(ran plan, result *progress) {
 	if ran.alone {
 		p.alone = result.Took > batchLimit/2
 	}
-	if p.careful = max(0, p.careful-result.Picked); ran.careful && result.Tally.has(AnswerFailed, AnswerDead, AnswerLater, answerAgain, answerFallback) {
+	p.careful = max(0, p.careful-result.Picked)
+	if ran.careful && result.Tally.has(AnswerFailed, AnswerDead, AnswerLater, answerAgain, answerFallback) {
 		p.careful = max(p.careful, result.Picked)
 	}
-
-	if result.Tally.has(answerAgain) && ran.careful {
+	if ran.careful && result.Tally.has(answerAgain) {
 		p.crowdedUntil = time.Now().Add(crowdedFor)
 	}
 
@@ -84,7 +91,8 @@ func (p *pace) succeeded(ran plan, result *progress) {
 func (p *pace) failed(ran plan, state string) bool {
 	switch state {
 	case stateTimeout:
-		p.size, p.alone = 1, true
+		// Connections for slow tasks may all be taken, so a task must prove slow by itself first.
+		p.size, p.alone = 1, ran.size == 1
 		return !ran.alone
 	case stateLockTimeout, stateDeadlock:
 		p.crowdedUntil = time.Now().Add(crowdedFor)

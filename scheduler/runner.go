@@ -45,7 +45,7 @@ type runner struct {
 }
 
 func startRunner(s *session, name string) *runner {
-	r := &runner{session: s, name: name, wake: newSignal(), pace: pace{size: firstSize, largest: s.largestBatch()}, sweepWanted: time.Now()}
+	r := &runner{session: s, name: name, wake: newSignal(), pace: pace{largest: s.largestBatch()}, sweepWanted: time.Now()}
 	s.claiming.Go(func() {
 		loop(s.claiming.ctx, r.wake, r.step)
 		r.mu.Lock()

@@ -25,7 +25,7 @@ import (
 )
 
 // Timeout bounds every wait. It is generous, so that a loaded machine fails no test.
-const Timeout = 60 * time.Second
+const Timeout = 2 * time.Minute
 
 var atExit struct {
 	sync.Mutex
