@@ -10,8 +10,12 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 )
 
-// postponeFor is how long an answer waits when the application has its task locked.
-const postponeFor = 50 * time.Millisecond
+const (
+	// postponeFor is how long an answer waits when the application has its task locked.
+	postponeFor = 50 * time.Millisecond
+	// gatherFor is how long a backlog's answers gather into one report.
+	gatherFor = 20 * time.Millisecond
+)
 
 // answer queues an attempt's answer for the database. The caller holds the lock.
 func (r *runner) answer(a *attempt) {
@@ -42,7 +46,10 @@ func (r *runner) reportAll(ctx context.Context) {
 			r.restartQueues()
 		}
 		r.wake.send()
-		if len(d.answered) < maxSize || len(batch) == count {
+		if r.backlog && r.def != nil && !r.def.Ordered {
+			wait = max(wait, gatherFor)
+		}
+		if len(d.answered) < maxSize/4 || len(batch) == count {
 			r.unlocked(func() { sleep(ctx, wait) })
 		}
 	}
