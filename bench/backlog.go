@@ -54,6 +54,7 @@ type drain struct {
 	t        *trial
 	receiver *receiver
 	workers  []process
+	watch    *stopwatch
 }
 
 func (b backlog) load(t *trial) *drain {
@@ -122,11 +123,11 @@ func (d *drain) run() {
 	if d.distance > 0 {
 		j.DatabaseURL = t.proxy(d.distance).url
 	}
-	watch := t.stopwatch(t.db)
+	d.watch = t.stopwatch(t.db)
 	for range max(d.daemons, 1) {
 		d.workers = append(d.workers, t.start(j, d.env...))
 	}
-	t.recordRate(rate, d.tasks, watch.wait())
+	t.recordRate(rate, d.tasks, d.watch.wait())
 	t.record(taskCount, float64(d.tasks))
 	_, peak := d.workers[0].megabytes()
 	t.record(memory, peak)

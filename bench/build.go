@@ -20,16 +20,19 @@ func (l *lab) build(ctx context.Context, chosen []scenario) (err error) {
 		})
 	}
 	l.programs = map[string]string{"pgdue": filepath.Join(l.dir, "pgdue"), "worker": filepath.Join(l.dir, "worker")}
-	l.schemas = map[string]string{}
+	l.schemas = map[string]schema{}
 	versions := l.setting.Versions
 
 	if needs("pgdue") {
 		if _, err := output(ctx, "..", "go", "build", "-o", l.programs["pgdue"], "."); err != nil {
 			return err
 		}
-		if l.schemas[pgdue.id], err = output(ctx, ".", l.programs["pgdue"], "migrate", "sql"); err != nil {
+		migrations, err := output(ctx, ".", l.programs["pgdue"], "migrate", "sql")
+		if err != nil {
 			return err
 		}
+		tables, functions, _ := strings.Cut(migrations, "_functions.sql\n")
+		l.schemas[pgdue.id] = schema{tables, functions}
 		if versions[pgdue.name], err = output(ctx, ".", "git", "describe", "--always"); err != nil {
 			return err
 		}
@@ -48,7 +51,7 @@ func (l *lab) build(ctx context.Context, chosen []scenario) (err error) {
 		}
 	}
 	for _, peer := range peers {
-		l.schemas[peer.id] = versions[peer.name]
+		l.schemas[peer.id] = schema{tables: versions[peer.name]}
 	}
 	return nil
 }

@@ -8,10 +8,13 @@ import (
 	"maps"
 	"net/url"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/errgroup"
 )
 
 // A lab is what all the trials share: the server, the built programs and a scratch folder.
@@ -21,9 +24,11 @@ type lab struct {
 	admin *pgxpool.Pool
 	// programs maps the first word of a system's command to its path.
 	programs map[string]string
-	// schemas holds, by system, text that changes whenever its tables may have.
-	schemas map[string]string
-	setting setting
+	// schemas is by the system's id.
+	schemas map[string]schema
+	// building holds a *sync.Mutex for the name of each fixture.
+	building sync.Map
+	setting  setting
 	// broker is RabbitMQ's URL, once a trial has needed it.
 	broker *url.URL
 	cleanups
@@ -93,11 +98,31 @@ func (l *lab) url(database, address string) string {
 	return u.String()
 }
 
+// buildFixtures builds those that the server lacks, one on each core.
+func (l *lab) buildFixtures(ctx context.Context, chosen []scenario) error {
+	defer func(asked bool) { l.prepare = asked }(l.prepare)
+	l.prepare = true
+	var builders errgroup.Group
+	builders.SetLimit(runtime.NumCPU())
+	// The largest fixtures come late in the report. Started first, they leave no core idle at the end.
+	for _, s := range slices.Backward(chosen) {
+		for _, e := range s.series {
+			builders.Go(func() error {
+				if _, err := l.try(ctx, e); err != nil {
+					return fmt.Errorf("the fixture of %s, %s: %w", s.name, e.name, err)
+				}
+				return nil
+			})
+		}
+	}
+	return builders.Wait()
+}
+
 // measure runs a scenario's series in turn, so that a change in the machine's speed falls on all.
 // A series that fails has no samples.
 func (l *lab) measure(ctx context.Context, s scenario) (map[string]*result, error) {
 	runs := l.runs
-	if s.soak || l.prepare {
+	if s.soak {
 		runs = 1
 	}
 	measured := map[string]*result{}

@@ -85,7 +85,16 @@ func run(o options, chosen []scenario) error {
 		return err
 	}
 
-	var failures []error
+	err = l.buildFixtures(ctx, chosen)
+	if o.prepare {
+		if err == nil && o.server == "" {
+			log.Printf("the fixtures last until this process is stopped; measure with -server '%s'", l.server)
+			<-ctx.Done()
+		}
+		return err
+	}
+
+	failures := []error{err}
 	for _, s := range chosen {
 		began := time.Now()
 		measured, err := l.measure(ctx, s)
@@ -94,9 +103,6 @@ func run(o options, chosen []scenario) error {
 		}
 		failures = append(failures, err)
 		log.Printf("%s took %s", s.name, time.Since(began).Round(time.Second))
-		if o.prepare {
-			continue
-		}
 		saved.merge(s, measured)
 		if err := saved.save(o.results); err != nil {
 			return err
@@ -104,10 +110,6 @@ func run(o options, chosen []scenario) error {
 		for _, r := range s.rows {
 			fmt.Print(strings.ReplaceAll(saved.compare(s, r).markdown(), "<br>", ", "))
 		}
-	}
-	if o.prepare && o.server == "" {
-		log.Printf("the fixtures last until this process is stopped; measure with -server '%s'", l.server)
-		<-ctx.Done()
 	}
 	return errors.Join(failures...)
 }

@@ -56,17 +56,25 @@ func (t *trial) process(pid int) process {
 	return process{t, proc}
 }
 
-func (t *trial) migrate(database string) {
-	words := t.system.command
+func (t *trial) migrate() {
 	switch t.system.id {
 	case bare.id:
-		return
 	case pgdue.id:
-		words = []string{"pgdue", "migrate", "up"}
+		t.runToEnd("pgdue", "migrate", "up")
+	default:
+		t.output(t.command(t.system.command, job.Job{Migrate: true}))
 	}
-	if printed, err := t.command(words, job.Job{DatabaseURL: t.lab.url(database, ""), Migrate: true}).CombinedOutput(); err != nil {
-		t.check(fmt.Errorf("migrate: %w\n%s", err, printed))
+}
+
+// runToEnd runs a command on the trial's database, and returns what it printed.
+func (t *trial) runToEnd(words ...string) []byte { return t.output(t.command(words, job.Job{})) }
+
+func (t *trial) output(cmd *exec.Cmd) []byte {
+	printed, err := cmd.CombinedOutput()
+	if err != nil {
+		t.check(fmt.Errorf("%s: %w\n%.2000s", cmd, err, printed))
 	}
+	return printed
 }
 
 func (t *trial) command(words []string, j job.Job, env ...string) *exec.Cmd {

@@ -7,7 +7,7 @@ import (
 )
 
 // sections holds every scenario, in the order of the report. Each comes from one scenario_*.go.
-var sections = []section{backlogs, inputs, latencies, growth, application, resources, features, actions, functions, operating}
+var sections = []section{backlogs, inputs, latencies, growth, application, resources, features, actions, functions, operating, scaling}
 
 // A section is one table of the report.
 type section struct {

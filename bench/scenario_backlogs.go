@@ -13,5 +13,5 @@ var backlogs = section{"backlogs", "Draining a backlog", []scenario{
 	race("stock", "Cancel and return stock, 1,000 products", stock, times(2)).charted(),
 	race("hot-stock", "Cancel and return stock, one hot product", hotStock, times(2)).charted(),
 	race("webhook", "Signed webhooks, `run`", posts, times(2)).charted(),
-	race("remind", "Signed webhooks, `remind`, 30% paid", backlog{work: reminder, tasks: 50_000}, times(2)).charted(),
+	race("remind", "Signed webhooks, `remind`, 30% paid", backlog{work: reminder, tasks: 50_000, rowByRow: 20_000}, times(2)).charted(),
 }}

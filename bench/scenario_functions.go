@@ -39,9 +39,10 @@ func callEach(size int) func(*trial) {
 	return func(t *trial) {
 		n := t.scaled(size)
 		t.open(shop + unpaidOrders(1000) + cancelOrder.handler.named("work") + remindHandler +
-			finished("work", n) + waiting("work", n) + timer("remind", "15 minutes") + `
+			finished("work", n) + waiting("work", n) + `
 			INSERT INTO due.tasks (handler, key) SELECT 'work', generate_series(1, 100);
 			INSERT INTO due.subscriptions (topic, handler) VALUES ('paid', 'work'), ('paid', 'remind')`)
+		t.exec(timer("remind", "15 minutes")) // Left out of the fixture, which then outlasts a change of functions.
 		for _, c := range calls {
 			var took samples
 			// Past the sixth call, where Postgres may change to a generic plan, unless it is slow.

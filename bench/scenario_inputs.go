@@ -11,7 +11,7 @@ var inputs = section{"inputs", "Other inputs", []scenario{
 	race("random-order", "Cancel, keys in random order", cancelling(backlog{shuffled: true}), times(2)),
 	race("payload-cancel", "Cancel, 10 KB payloads", backlog{work: cancelOrder, tasks: 10_000, payload: tenKB, batch: 1000}, times(2)),
 	race("payload-webhook", "Webhooks, 10 KB payloads", backlog{work: webhook, tasks: 10_000, payload: tenKB, batch: 1000}, times(2)),
-	race("failing-call", "Cancel and return stock, 10% fail", backlog{work: failingStock, tasks: 30_000, rowByRow: 15_000, batch: 2000}, times(2)),
+	race("failing-call", "Cancel and return stock, 10% fail", backlog{work: failingStock, tasks: 30_000, rowByRow: 6000, batch: 2000}, times(2)),
 	race("failing-webhook", "Webhooks, 10% fail", backlog{work: failingWebhook, tasks: 30_000}, times(2)),
 	slowEndpoint(),
 	race("hundred", "Cancel 100 orders", backlog{work: cancelOrder, tasks: 100}, times(2)),
@@ -28,12 +28,11 @@ func cancelling(b backlog) backlog {
 // Against a slow endpoint the rate is set by the requests in flight, so pgdue runs both with its
 // default and with as many as the peers.
 func slowEndpoint() scenario {
-	usual := backlog{work: webhook, tasks: 6000, endpoint: 100 * time.Millisecond}
-	wide := usual
+	wide := slowPosts
 	wide.tasks, wide.inFlight, wide.env = 30_000, 2000, []string{"PGDUE_WORKERS=2000"}
 	return scenario{
 		name:   "slow-endpoint",
-		series: append(everyone(wide.measure), series{"default", pgdue, usual.measure}),
+		series: append(everyone(wide.measure), series{"default", pgdue, slowPosts.measure}),
 		rows: []row{
 			{title: "Webhooks, 100 ms endpoint, one handler's default share of 224 workers (2,240/s at most)", metric: rate, of: "default"},
 			{title: "The same with 2,000 in flight for all (`PGDUE_WORKERS=2000`)", metric: rate, against: peerNames, goal: times(1)},

@@ -74,18 +74,18 @@ func looking(name, suffix string, handlers int) scenario {
 // it stays the same from run to run. Its history reaches hours ahead, so that the charts of a
 // fixture that was built earlier are still full.
 func crowded(t *trial, handlers int) string {
-	return shop + cancelOrder.handler.with(handler{"paused": "true"}).define(numbered("work", handlers)) + fmt.Sprintf(`
-		UPDATE due.settings SET retention = '100 years';
-		INSERT INTO due.tasks (handler, key, run_at)
-		SELECT 'work' || mod(n, %[2]d), n, now() + (n::float8 / %[1]d - 0.02) * interval '50 hours'
-		FROM generate_series(0, %[1]d - 1) n;
-		INSERT INTO due.history (id, handler, key, outcome, detail, created_at, run_at, finished_at)
-		SELECT %[1]d + n, 'work' || mod(n, %[2]d), n, CASE WHEN dead THEN 'dead' WHEN mod(n, 7) < 2 THEN 'skipped' ELSE 'done' END,
-		       CASE WHEN dead THEN format('order %%s cannot be released', n) END,
-		       at - interval '30 minutes', at - interval '1 second', at
-		FROM generate_series(1, %[1]d) n,
-		     LATERAL (SELECT mod(n, 49) = 0 AS dead, now() + (n::float8 / %[1]d - 0.8) * interval '30 hours' AS at) row;`,
-		t.scaled(10_000_000), handlers)
+	size := t.scaled(10_000_000)
+	return shop + cancelOrder.handler.with(handler{"paused": "true"}).define(numbered("work", handlers)) +
+		`UPDATE due.settings SET retention = '100 years';` +
+		bulkInsert("due.tasks", fmt.Sprintf(`(handler, key, run_at)
+			SELECT 'work' || mod(n, %[2]d), n, now() + (n::float8 / %[1]d - 0.02) * interval '50 hours'
+			FROM (SELECT generate_series(0, %[1]d - 1) n) numbers`, size, handlers)) +
+		bulkInsert("due.history", fmt.Sprintf(`(id, handler, key, outcome, detail, created_at, run_at, finished_at)
+			SELECT %[1]d + n, 'work' || mod(n, %[2]d), n, CASE WHEN dead THEN 'dead' WHEN mod(n, 7) < 2 THEN 'skipped' ELSE 'done' END,
+			       CASE WHEN dead THEN format('order %%s cannot be released', n) END,
+			       at - interval '30 minutes', at - interval '1 second', at
+			FROM (SELECT generate_series(1, %[1]d) n) numbers,
+			     LATERAL (SELECT mod(n, 49) = 0 AS dead, now() + (n::float8 / %[1]d - 0.8) * interval '30 hours' AS at) row`, size, handlers))
 }
 
 func (t *trial) ask(s site, l look) {
@@ -94,7 +94,7 @@ func (t *trial) ask(s site, l look) {
 	if strings.HasPrefix(l.ask, "/") {
 		answer, err = s.get(t.ctx, l.ask, false)
 	} else {
-		answer, err = t.command(append([]string{"pgdue"}, strings.Fields(l.ask)...), job.Job{}).CombinedOutput()
+		answer = t.runToEnd(strings.Fields("pgdue " + l.ask)...)
 	}
 	if err != nil || !strings.Contains(string(answer), l.shows) {
 		t.check(fmt.Errorf("%s: %v, and should show %q:\n%.2000s", l.title, err, l.shows, answer)) //nolint:errorlint // It may be nil.

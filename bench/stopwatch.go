@@ -21,6 +21,8 @@ type stopwatch struct {
 	// moves it down, so that all the looks together pass each task once.
 	first, last string
 	conn        *pgx.Conn
+	// began and ended are set by wait.
+	began, ended time.Time
 }
 
 type querier interface {
@@ -46,14 +48,15 @@ func (t *trial) stopwatch(q querier) *stopwatch {
 }
 
 func (w *stopwatch) wait() time.Duration {
-	began := time.Now()
-	for look := began; w.untouched(); look = time.Now() {
-		began = look
+	w.began = time.Now()
+	for look := w.began; w.untouched(); look = time.Now() {
+		w.began = look
 		w.t.sleep(time.Millisecond)
 	}
 	for {
 		// A statement sees the commits made before it starts, however long it then takes.
-		took := time.Since(began)
+		w.ended = time.Now()
+		took := w.ended.Sub(w.began)
 		if !w.pending() {
 			return took
 		}

@@ -48,6 +48,13 @@ func (l *lab) try(ctx context.Context, e series) (map[string]float64, error) {
 	return t.figures, err
 }
 
+// branch returns a trial for another database and goroutine, which fails and ends with this one.
+func (t *trial) branch() *trial {
+	b := &trial{lab: t.lab, system: t.system, ctx: t.ctx, cancel: t.cancel, figures: map[string]float64{}}
+	t.later(b.close)
+	return b
+}
+
 func (t *trial) check(err error) {
 	if err != nil {
 		t.cancel(err)

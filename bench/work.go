@@ -109,16 +109,3 @@ var (
 		many:    `SELECT NULL AS key, count(stamp(k)) FROM unnest($1::bigint[]) k`,
 	}
 )
-
-// waiting returns the statement that gives a handler count tasks, due a year from now.
-func waiting(handler string, count int) string {
-	return pgdue.enqueue(fmt.Sprintf(`
-		SELECT '%s' AS handler, (1e8 + n)::text AS key, '{}'::jsonb AS payload,
-		       now() + interval '1 year' + n * interval '10 ms' AS run_at
-		FROM generate_series(1, %d) n`, handler, count))
-}
-
-// finished returns the statements that put count rows in history. The handler must have no tasks yet.
-func finished(handler string, count int) string {
-	return waiting(handler, count) + fmt.Sprintf("DELETE FROM due.tasks WHERE handler = '%s';\n", handler)
-}
