@@ -15,11 +15,12 @@ import (
 	"github.com/pgdue/pgdue/internal/migrate"
 )
 
+// LeaseLength is how long a daemon may be silent before its claims are taken over.
+const LeaseLength = 10 * time.Second
+
 const (
 	heartbeatEvery   = time.Second
 	heartbeatTimeout = 3 * time.Second
-	// leaseLength is how long a daemon may be silent before its claims are taken over.
-	leaseLength = 10 * time.Second
 	// After an outage every lease has run out. A daemon judges no other until it has been in
 	// touch for this long, by when the living have all been heard again.
 	settlingIn = 5 * time.Second
@@ -53,7 +54,7 @@ func (l *lease) beat(ctx context.Context) time.Duration {
 		defer cancel()
 		return conn.QueryRow(ctx,
 			`SELECT live, others_gone, (SELECT max(version_id) FROM due.migrations) FROM due._heartbeat($1, $2)`,
-			l.id, leaseLength).Scan(&live, &othersGone, &version)
+			l.id, LeaseLength).Scan(&live, &othersGone, &version)
 	})
 	overdue.Stop()
 
@@ -97,7 +98,7 @@ func (l *lease) heard(othersGone bool) {
 	}
 }
 
-func (l *lease) mayHaveLapsed(now time.Time) bool { return now.Sub(*l.lastBeat.Load()) > leaseLength }
+func (l *lease) mayHaveLapsed(now time.Time) bool { return now.Sub(*l.lastBeat.Load()) > LeaseLength }
 
 // abandon frees a claim that may have committed without the daemon learning its tasks.
 // If the server did not answer, the claim may still be on its way.
@@ -119,7 +120,7 @@ func (l *lease) abandon(ctx context.Context, claim int64, cause error, timeout t
 func (l *lease) recoverClaims(ctx context.Context) time.Duration {
 	var judgeAfter *time.Duration
 	if since := l.touchSince.Load(); since != nil && time.Since(*since) >= settlingIn {
-		judgeAfter = new(leaseLength)
+		judgeAfter = new(LeaseLength)
 	}
 	l.mu.Lock()
 	doubtful := slices.AppendSeq([]int64{}, maps.Keys(l.doubtful))

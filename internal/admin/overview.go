@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/pgdue/pgdue/scheduler"
 )
 
 type daemon struct {
@@ -20,7 +22,7 @@ func (d *dashboard) overview(r *http.Request) (page, error) {
 	if err != nil {
 		return page{}, err
 	}
-	daemons, err := records[daemon](ctx, d.db.reads, "daemons", nil)
+	daemons, err := records[daemon](ctx, d.db.reads, "daemons", args{"lease": scheduler.LeaseLength})
 	if err != nil {
 		return page{}, err
 	}

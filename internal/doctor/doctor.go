@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pgdue/pgdue/internal/migrate"
+	"github.com/pgdue/pgdue/scheduler"
 )
 
 // Level says how much a finding matters.
@@ -72,7 +73,7 @@ func Examine(ctx context.Context, tx pgx.Tx, limits Limits) ([]Finding, error) {
 		return nil, err
 	}
 
-	args := pgx.NamedArgs{"patience": limits.Patience, "try": limits.Try, "indexes": indexStatements()}
+	args := pgx.NamedArgs{"patience": limits.Patience, "try": limits.Try, "lease": scheduler.LeaseLength, "indexes": indexStatements()}
 	var all []Finding
 	for _, check := range checks {
 		findings, err := run(ctx, tx, check.name, args)

@@ -2,9 +2,11 @@ package status_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/pgdue/pgdue/internal/pgtest"
 	"github.com/pgdue/pgdue/internal/status"
+	"github.com/pgdue/pgdue/scheduler"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }
@@ -29,4 +31,19 @@ func TestCrowdedHandlersShareTheCounting(t *testing.T) {
 
 	db.Exec(`INSERT INTO due.tasks (handler) SELECT name FROM due.handlers, generate_series(1, 60)`)
 	want(300, true)
+}
+
+func TestAHandlerIsServedForTheLengthOfALease(t *testing.T) {
+	t.Parallel()
+	tx := pgtest.New(t).Begin() // so that now() stands still
+	tx.Exec(`
+		INSERT INTO due.handlers (name, kind, go_func) VALUES ('mail', 'run', 'mail');
+		INSERT INTO due._daemons (id, host) VALUES (1, 'here');
+		INSERT INTO due._runners (handler, daemon) VALUES ('mail', 1)`)
+	for silence, served := range map[time.Duration]bool{scheduler.LeaseLength - time.Millisecond: true, scheduler.LeaseLength: false} {
+		tx.Exec(`UPDATE due._daemons SET seen_at = now() - $1::interval`, silence)
+		if handlers, err := status.Read(t.Context(), tx.Conn); err != nil || handlers[0].Served != served {
+			t.Errorf("after %s of silence: got %+v and %v, want served %t", silence, handlers, err, served)
+		}
+	}
 }

@@ -1,6 +1,6 @@
 -- With nothing due it is only a warning: there may be none yet, or pgdue drain may do the work.
 WITH live AS (
-    SELECT id FROM due._daemons WHERE state = 'live' AND seen_at > now() - interval '10 seconds'
+    SELECT id FROM due._daemons WHERE state = 'live' AND seen_at > now() - @lease::interval
 ), unserved AS (
     SELECT handler, due > 0 AND NOT paused AS overdue FROM due._status(1) s
     WHERE NOT EXISTS (SELECT FROM due._runners r JOIN live ON live.id = r.daemon WHERE r.handler = s.handler COLLATE "C"))

@@ -4,7 +4,7 @@ WITH ranked AS MATERIALIZED (
            row_number() OVER (ORDER BY reported IS NULL, s.due = 0, served, h.name) <= @try::integer AS tried
     FROM due.handlers h JOIN due._status(1) s ON s.handler COLLATE "C" = h.name, LATERAL (
         SELECT CASE WHEN NOT starts_with(h.problem, 'timer at ') THEN h.problem END AS reported, -- timers have their own check
-               (s.last_seen > now() - interval '10 seconds') IS TRUE AS served) AS said
+               (s.last_seen > now() - @lease::interval) IS TRUE AS served) AS said
 ), examined AS MATERIALIZED (
     -- The column problem is only as new as the last daemon's word, but trying a handler afresh takes milliseconds.
     SELECT (h).*, CASE WHEN tried THEN due._problem(h) END AS found, lag, dead, reported, served, tried FROM ranked
