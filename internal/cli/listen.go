@@ -17,12 +17,7 @@ func listen(address string, handler http.Handler, log *slog.Logger) (stop func()
 		return nil, fmt.Errorf("%w; set PGDUE_LISTEN to another address, such as :8081, or to off", err)
 	}
 	log.Info("listening", "address", listener.Addr().String())
-	server := &http.Server{
-		Handler:           handler,
-		ReadHeaderTimeout: 10 * time.Second,
-		IdleTimeout:       2 * time.Minute,
-		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-	}
+	server := newServer(handler, log)
 	var serving sync.WaitGroup
 	serving.Go(func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
@@ -33,6 +28,19 @@ func listen(address string, handler http.Handler, log *slog.Logger) (stop func()
 		_ = server.Close()
 		serving.Wait()
 	}, nil
+}
+
+// readTimeout bounds a request's headers and body together. An answer has no limit, since a
+// replay may take minutes.
+const readTimeout = 10 * time.Second
+
+func newServer(handler http.Handler, log *slog.Logger) *http.Server {
+	return &http.Server{
+		Handler:     handler,
+		ReadTimeout: readTimeout,
+		IdleTimeout: 2 * time.Minute,
+		ErrorLog:    slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+	}
 }
 
 // routeHealth adds the probes. Neither touches the database, so both answer when it is down or busy.

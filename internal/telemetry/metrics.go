@@ -4,7 +4,6 @@ package telemetry
 import (
 	"log/slog"
 	"net/http"
-	"runtime/debug"
 	"sync"
 	"time"
 
@@ -79,12 +78,7 @@ func (m *Metrics) Handler(s *scheduler.Scheduler, version string, log *slog.Logg
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(build, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		unchecked(m.collect), unchecked((&backlog{scheduler: s, log: log}).collect))
-	scrape := promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug)})
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		scrape.ServeHTTP(w, r)
-		// A scrape of many handlers takes more memory than all else in an idle daemon, which would keep it.
-		debug.FreeOSMemory()
-	})
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug)})
 }
 
 // unchecked is a collector that describes nothing in advance, so registering it runs no query.

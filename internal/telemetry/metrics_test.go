@@ -32,11 +32,11 @@ func openShop(db *pgtest.DB) {
 }
 
 // startScraped starts a daemon, and returns a function that waits for a scrape with all the given lines.
-func startScraped(t *testing.T, db *pgtest.DB) func(lines ...string) string {
+func startScraped(t *testing.T, db *pgtest.DB, env ...string) func(lines ...string) string {
 	t.Helper()
 	port, err := localpg.FreePort()
 	must(t, err)
-	db.Daemon(fmt.Sprintf("PGDUE_LISTEN=127.0.0.1:%d", port)).WaitForLog("listening")
+	db.Daemon(append(env, fmt.Sprintf("PGDUE_LISTEN=127.0.0.1:%d", port))...).WaitForLog("listening")
 	return func(lines ...string) (page string) {
 		t.Helper()
 		for _, line := range lines {
@@ -133,4 +133,10 @@ func TestBrokenSchedulesAreCountedUntilMended(t *testing.T) {
 	pgtest.Eventually(t, "the gauge to go", func() bool {
 		return !strings.Contains(scrape("pgdue_database_up 1"), "pgdue_schedule_problems")
 	})
+}
+
+func TestAScrapeCollectsNoGarbage(t *testing.T) {
+	t.Parallel()
+	scrape := startScraped(t, pgtest.New(t), "GOGC=off")
+	scrape("pgdue_database_up 1", "pgdue_database_up 1", "pgdue_database_up 1", "go_gc_duration_seconds_count 0")
 }
