@@ -35,13 +35,14 @@ func (d *dashboard) search(r *http.Request) (page, error) {
 	if typed == "" {
 		return page{Template: "search", Title: "Search", Data: p}, nil
 	}
+	rows := min(timelineRows, d.db.budget/100)
 	for _, key := range KeySpellings(typed) {
-		ids, err := values[int64](r.Context(), d.db.reads, "key", args{"key": key, "rows": timelineRows, "sample": d.db.budget / 40})
+		ids, err := values[int64](r.Context(), d.db.reads, "key", args{"key": key, "rows": rows})
 		if err != nil {
 			return page{}, err
 		}
 		if len(ids) > 0 {
-			p.Key, p.Cut = key, len(ids) >= timelineRows
+			p.Key, p.Cut = key, len(ids) >= rows
 			if p.Tasks, err = d.load(r.Context(), ids, forTimeline); err != nil {
 				return page{}, err
 			}

@@ -16,7 +16,7 @@ import (
 type explainCommand struct {
 	output
 	Key   string `arg:"" help:"What the tasks are about, such as an order id."`
-	Limit count  `default:"100" placeholder:"N" help:"Show only the latest N tasks (${default})."`
+	Limit count  `default:"100" placeholder:"N" help:"Show only the last N finished tasks, and the next N (${default})."`
 }
 
 func (explainCommand) Help() string {
@@ -46,12 +46,12 @@ const selectEvents = `
 	       concat_ws('; ', 'set off by ' || (cause ->> 'topic') || coalesce(', task ' || (cause ->> 'task_id'), ''),
 	                 CASE WHEN strpos(coalesce(detail, ''), errors -> -1 ->> 'message') = 0
 	                      THEN 'failed earlier: ' || (errors -> -1 ->> 'message') END)
-	FROM due.explain($1::text) ORDER BY at DESC, id DESC LIMIT $2`
+	FROM due.explain($1::text, $2::bigint) ORDER BY at, id`
 
 func (c explainCommand) Run(ctx context.Context, env environment) error {
 	events, err := ask(ctx, env, "searching", func(tx pgx.Tx) (events []event, err error) {
 		for _, key := range admin.KeySpellings(c.Key) {
-			rows, _ := tx.Query(ctx, selectEvents, key, int64(c.Limit)+1) // CollectRows returns the error
+			rows, _ := tx.Query(ctx, selectEvents, key, int64(c.Limit)) // CollectRows returns the error
 			if events, err = pgx.CollectRows(rows, pgx.RowToStructByPos[event]); err != nil || len(events) > 0 {
 				if err == nil && key != c.Key {
 					note("No task has the key %q; these have %q.", c.Key, key)
@@ -64,11 +64,15 @@ func (c explainCommand) Run(ctx context.Context, env environment) error {
 	if err != nil {
 		return err
 	}
-	if len(events) > int(c.Limit) {
-		events = events[:c.Limit]
-		note("These are the latest %d; --limit shows more.", c.Limit)
+	var unfinished int
+	for _, e := range events {
+		if slices.Contains([]string{"waiting", "due", "running"}, e.State) {
+			unfinished++
+		}
 	}
-	slices.Reverse(events)
+	if max(unfinished, len(events)-unfinished) == int(c.Limit) {
+		note("The list stops at %d finished tasks, and as many unfinished; --limit shows more.", c.Limit)
+	}
 	return c.show(events, func() string { return c.timeline(events) })
 }
 

@@ -76,7 +76,12 @@ func TestExplain(t *testing.T) {
 	wantText(t, db.Run("explain", " BOX-1 ", "--json"), `"n": 9007199254740993`, `"at": "infinity"`)
 	wantText(t, db.Run("explain", "'; DROP TABLE due.tasks; --"), "No task has the key")
 	wantText(t, db.Run("explain", "--json", "--", "-1"), "[]")
-	wantRefusal(t, db, "explain box-1 --limit=1", 0, "infinity", "the latest 1")
+	p = operate(t, db, "explain box-1 --limit=1")
+	p.WantExit(0)
+	wantText(t, p.Log(), "stops at 1 finished")
+	if want := strings.Join(lines[:3], "\n") + "\n"; p.Stdout() != want {
+		t.Errorf("got:\n%swant:\n%s", p.Stdout(), want)
+	}
 
 	db.Run("replay", "--id=2")
 	db.Run("drain")

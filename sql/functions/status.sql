@@ -39,12 +39,40 @@ COMMENT ON COLUMN due.status.waiting IS 'Unfinished tasks that are not running, 
 COMMENT ON COLUMN due.status.lag IS 'How long the oldest due task has been due.';
 COMMENT ON COLUMN due.status.last_seen IS 'The last heartbeat of a daemon that can run this handler.';
 
-CREATE FUNCTION due.explain(key anycompatible)
+-- With max_rows, the cost does not grow with the key's tasks. History is not indexed by key and
+-- time, so where a key has very many rows, the latest come from two samples: the end of the key's
+-- part of the index, and the newest rows of all.
+CREATE FUNCTION due.explain(key anycompatible, max_rows bigint DEFAULT NULL)
 RETURNS TABLE (at timestamptz, handler text, id bigint, state text, attempt integer, detail text,
                run_at timestamptz, payload jsonb, result jsonb, errors jsonb, cause jsonb)
-LANGUAGE sql STABLE SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE sql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+    WITH RECURSIVE sampled AS MATERIALIZED (
+        -- With "=" the planner would drop the order, and read the oldest.
+        SELECT ctid, finished_at, id FROM due.history
+        WHERE key >= explain.key::text COLLATE "C" AND key <= explain.key::text COLLATE "C"
+        ORDER BY key DESC LIMIT 50 * max_rows
+    ), finished AS (
+        TABLE sampled
+        UNION
+        SELECT ctid, finished_at, id
+        FROM (SELECT ctid, finished_at, id, key FROM due.history WHERE outcome <> 'dead'
+              ORDER BY finished_at DESC LIMIT 50 * max_rows) AS newest
+        WHERE (SELECT count(*) FROM sampled) = 50 * max_rows AND key = explain.key::text COLLATE "C"
+        ORDER BY finished_at DESC, id DESC LIMIT max_rows
+    ), involved (name) AS (
+        (SELECT handler FROM due.tasks WHERE key = explain.key::text COLLATE "C" ORDER BY handler LIMIT 1)
+        UNION ALL
+        SELECT following.* FROM involved, LATERAL (
+            SELECT handler FROM due.tasks WHERE key = explain.key::text COLLATE "C" AND handler > name
+            ORDER BY handler LIMIT 1) AS following
+    ), unfinished AS (
+        SELECT next.ctid FROM involved, LATERAL (
+            SELECT ctid, CASE WHEN _daemon IS NULL THEN coalesce(_set_for, run_at) ELSE '-infinity' END AS turn, id
+            FROM due.tasks WHERE key = explain.key::text COLLATE "C" AND handler = name
+            ORDER BY turn, id LIMIT max_rows) AS next
+        ORDER BY turn, id LIMIT max_rows)
     SELECT finished_at, handler, id, outcome, attempt, detail, run_at, payload, result, errors, cause
-    FROM due.history WHERE key = explain.key::text COLLATE "C"
+    FROM due.history WHERE ctid = ANY (ARRAY(SELECT ctid FROM finished))
     UNION ALL
     SELECT t.run_at, t.handler, t.id,
            CASE WHEN _daemon IS NOT NULL THEN 'running' WHEN t.run_at <= now() AND _held IS NULL THEN 'due' ELSE 'waiting' END,
@@ -57,8 +85,9 @@ LANGUAGE sql STABLE SET enable_seqscan = off SET jit = off AS $$
                 ELSE 'to be retried after: ' || t.last_error END,
            coalesce(_set_for, t.run_at), t.payload, NULL, coalesce(_errors, '[]'), t.cause
     FROM due.tasks t LEFT JOIN due.handlers h ON h.name = t.handler
-    WHERE t.key = explain.key::text COLLATE "C"
+    WHERE t.ctid = ANY (ARRAY(TABLE unfinished))
     ORDER BY 1, 3
 $$;
 
-COMMENT ON FUNCTION due.explain IS 'Every finished, running and planned task of a key, in time order.';
+COMMENT ON FUNCTION due.explain IS
+    'Every finished, running and planned task of a key, in time order. max_rows keeps so many of the last finished, and of the next.';
