@@ -11,6 +11,10 @@ import (
 	schema "github.com/pgdue/pgdue/sql"
 )
 
+// beginSQL opens a migration. At a stricter level, a caller that waited for the lock would miss what
+// its holder did. Views and triggers keep the functions that the path gave them when they were made.
+const beginSQL = "BEGIN ISOLATION LEVEL READ COMMITTED;\nSET LOCAL search_path = pg_catalog, pg_temp;\n"
+
 // createSchema looks first, since IF NOT EXISTS needs rights on the database even when it does nothing.
 const createSchema = `DO $$
 BEGIN
@@ -46,7 +50,7 @@ func SQL(from int64) (string, error) {
 		return "", fmt.Errorf("there is no version %d; give one from 0 to %d", from, Latest())
 	}
 	var script strings.Builder
-	script.WriteString("BEGIN;\n")
+	script.WriteString(beginSQL)
 	if from == 0 {
 		fmt.Fprintf(&script, "\n%s\n%s"+recordVersion, createSchema, createVersionTable, 0)
 	}

@@ -27,8 +27,7 @@ func begin(ctx context.Context, cfg *pgx.ConnConfig) (*transaction, error) {
 		return nil, err
 	}
 	conn := opened.(*stdlib.Conn)
-	// At a stricter level, a caller that waited for the lock would miss what its holder did.
-	tx, err := conn.Conn().BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	tx, err := conn.Conn().BeginTx(ctx, pgx.TxOptions{BeginQuery: beginSQL})
 	if err != nil {
 		_ = conn.Close()
 		return nil, err

@@ -1,25 +1,56 @@
--- Defining, changing and deleting handlers. These triggers run as the caller, under the caller's
--- search_path, since that is what gives the names their meaning.
+-- Defining, changing and deleting handlers. The caller's search_path gives the names their meaning.
 
 CREATE FUNCTION due._default_timeout(kind text) RETURNS interval
 LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE kind WHEN 'cancel' THEN interval '2 seconds' ELSE '30 seconds' END
 $$;
 
-CREATE FUNCTION due._qualified_table(target text) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION due._qualified_table(target text, path text) RETURNS text
+LANGUAGE plpgsql AS $$
 DECLARE
-    rel pg_catalog.pg_class;
+    meant regclass := due._query(path, 'SELECT to_regclass($1)', target, NULL::regclass);
+    rel   pg_class;
 BEGIN
-    SELECT * INTO rel FROM pg_catalog.pg_class WHERE oid = to_regclass(target);
+    SELECT * INTO rel FROM pg_class WHERE oid = meant;
     IF NOT FOUND THEN
-        RAISE undefined_table USING MESSAGE = format('there is no table %s%s', target, due._did_you_mean(target, ARRAY(
-            SELECT oid::regclass::text FROM pg_catalog.pg_class
-            WHERE relkind IN ('r', 'p') AND relnamespace::regnamespace::text !~ '^(pg_|due$|information_schema$)')));
+        RAISE undefined_table USING MESSAGE = format('there is no table %s%s', target, due._did_you_mean(target, due._query(
+            path, 'SELECT $1::text[]', ARRAY(
+                SELECT oid::regclass FROM pg_class
+                WHERE relkind IN ('r', 'p') AND relnamespace::regnamespace::text !~ '^(pg_|due$|information_schema$)'),
+            NULL::text[])));
     ELSIF rel.relkind NOT IN ('r', 'p') OR rel.relpersistence = 't' THEN
         RAISE wrong_object_type USING MESSAGE = format('target %s must be a table, and not a temporary one', target);
     END IF;
     RETURN format('%s.%I', rel.relnamespace::regnamespace, rel.relname);
+END $$;
+
+-- The function with its schema, and with its argument types if "call" gives them.
+CREATE FUNCTION due._qualified_call(call text, path text) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    parts   text[] := parse_ident(call, false);
+    schemas name[] := due._query(path, 'SELECT current_schemas(false)', 0, NULL::name[]);
+    meant   text;
+BEGIN
+    IF call ~ E'\\(\\s*[^\\s)].*\\)$' THEN
+        SELECT format('%s.%I(%s)', pronamespace::regnamespace, proname, oidvectortypes(proargtypes)) INTO meant
+        FROM pg_proc WHERE oid = (SELECT due._query(path, 'SELECT to_regprocedure($1)', call, NULL::regprocedure));
+    ELSIF cardinality(parts) > 1 THEN
+        RETURN (due._callee(call)).name;
+    ELSE
+        -- Whoever names a function of their own "log" does not mean the logarithm.
+        SELECT format('%I.%I', nspname, proname) INTO meant FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace
+        WHERE proname = parts[1]::name AND nspname = ANY (schemas) AND n.oid <> pg_my_temp_schema()
+        ORDER BY nspname = 'pg_catalog', array_position(schemas, nspname) LIMIT 1;
+    END IF;
+
+    IF meant IS NULL THEN
+        RAISE undefined_function USING MESSAGE = format('function %s does not exist%s', call,
+            due._did_you_mean(parts[cardinality(parts)], ARRAY(
+                SELECT proname::text FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace
+                WHERE nspname = ANY (schemas) AND nspname <> 'pg_catalog')));
+    END IF;
+    RETURN meant;
 END $$;
 
 -- Raises if every cancel would fail or repeat, and warns of columns that it would leave stale.
@@ -28,23 +59,21 @@ LANGUAGE plpgsql AS $$
 DECLARE
     cancelled text := format('(SELECT %L::%s AS %I) AS cancelled', h.set_status, due._column_type(h, h.status_column), h.status_column);
     rule      record;
-    holds     boolean;
     stale     text;
 BEGIN
     FOR rule IN
         SELECT format('NOT (%s)', due._status_test(h)) AS test, 'is one of when_status; give a status outside it' AS flaw
         UNION ALL
         SELECT pg_get_expr(conbin, conrelid), format('breaks the constraint %I; give a status that it allows', conname)
-        FROM pg_catalog.pg_constraint JOIN pg_catalog.pg_attribute ON attrelid = conrelid AND conkey = ARRAY[attnum]
+        FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND conkey = ARRAY[attnum]
         WHERE conrelid = h._target::regclass AND contype = 'c' AND attname = h.status_column::name
     LOOP
-        EXECUTE format('SELECT %s FROM %s', rule.test, cancelled) INTO holds;
-        IF NOT holds THEN
+        IF NOT due._query(h._search_path, format('SELECT %s FROM %s', rule.test, cancelled), 0, NULL::boolean) THEN
             RAISE check_violation USING MESSAGE = format('set_status %L %s', h.set_status, rule.flaw);
         END IF;
     END LOOP;
 
-    SELECT string_agg(quote_ident(attname), ' and ') INTO stale FROM pg_catalog.pg_attribute
+    SELECT string_agg(quote_ident(attname), ' and ') INTO stale FROM pg_attribute
     WHERE attrelid = h._target::regclass AND attnum > 0 AND attgenerated = ''
       AND attname ~* '^((updated|modified)_?(at|on)|(lock_?|row_?)?version)$'
       AND coalesce(h.also_set, '') !~* (E'\\m' || attname || E'\\M');
@@ -55,25 +84,25 @@ BEGIN
 END $$;
 
 -- Fixes the meaning of the names that this statement gives. The others keep the meaning they had.
-CREATE FUNCTION due._resolve(h due.handlers, was due.handlers) RETURNS due.handlers
+CREATE FUNCTION due._resolve(h due.handlers, was due.handlers, schemas name[]) RETURNS due.handlers
 LANGUAGE plpgsql AS $$
 DECLARE
-    path text := (SELECT string_agg(quote_ident(name), ', ') FROM unnest(current_schemas(false)) AS name WHERE name !~ '^pg_temp');
+    path text := (SELECT coalesce(string_agg(quote_ident(name), ', '), 'pg_catalog') FROM unnest(schemas) AS name WHERE name !~ '^pg_temp');
 BEGIN
-    h._search_path := coalesce(was._search_path, path, 'pg_catalog');
+    h._search_path := coalesce(was._search_path, path);
     IF (h.condition, h.also_set, h.data) IS DISTINCT FROM (was.condition, was.also_set, was.data)
        AND NOT starts_with(h._search_path || ',', path || ',') THEN
         h._search_path := path || ', ' || h._search_path;
     END IF;
 
     h._target := CASE WHEN h.target = was.target AND to_regclass(was._target) IS NOT NULL THEN was._target
-                      WHEN h.target IS NOT NULL THEN due._qualified_table(h.target) END;
+                      WHEN h.target IS NOT NULL THEN due._qualified_table(h.target, path) END;
     h._call := CASE WHEN h.call = was.call AND was.problem IS NULL THEN was._call
-                    WHEN h.call IS NOT NULL THEN (due._callee(h.call)).name || coalesce(substring(h.call FROM E'\\([^(]*\\)$'), '') END;
+                    WHEN h.call IS NOT NULL THEN due._qualified_call(h.call, path) END;
 
     -- Left out on a table that has a status, it would remind about paid orders too.
     IF h.kind = 'remind' AND h.when_status IS NULL AND h.condition IS NULL AND EXISTS (
-        SELECT FROM pg_catalog.pg_attribute WHERE attrelid = h._target::regclass AND attname = h.status_column::name) THEN
+        SELECT FROM pg_attribute WHERE attrelid = h._target::regclass AND attname = h.status_column::name) THEN
         RAISE invalid_parameter_value USING MESSAGE = format(
             '%s has the column "%s"; set when_status, or set condition to ''true'' to act in every status', h.target, h.status_column);
     END IF;
@@ -87,8 +116,9 @@ EXCEPTION WHEN OTHERS THEN
     RAISE USING ERRCODE = SQLSTATE, MESSAGE = format('handler "%s": %s', h.name, SQLERRM);
 END $$;
 
-CREATE FUNCTION due._define_handler() RETURNS trigger
-LANGUAGE plpgsql AS $$
+-- The row to store for the one that a statement gives.
+CREATE FUNCTION due._defined(new due.handlers, old due.handlers, schemas name[]) RETURNS due.handlers
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     trimmed constant text[] := '{kind,target,condition,also_set,call,url,secret,data,email_to,go_func,fallback}';
     meaning constant text[] := '{kind,target,key_column,status_column,when_status,condition,set_status,also_set,call,data}';
@@ -113,7 +143,7 @@ BEGIN
     PERFORM due._refuse('handler', new.name, coalesce(due._kind_flaw(new), due._action_flaw(new), due._policy_flaw(new)));
     -- A broken handler can still be paused or tuned. Writing it again unchanged looks its names up anew.
     IF changed && meaning OR old.problem IS NOT NULL AND changed = '{}' THEN
-        new := due._resolve(new, old);
+        new := due._resolve(new, old, schemas);
         new.problem := NULL;
     ELSIF changed = '{}' THEN
         RETURN new;
@@ -131,13 +161,20 @@ BEGIN
     RETURN new;
 END $$;
 
+-- It runs under the caller's search_path in order to read it, and so must do nothing else.
+CREATE FUNCTION due._define_handler() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN due._defined(new, old, pg_catalog.current_schemas(false));
+END $$;
+
 CREATE TRIGGER define BEFORE INSERT OR UPDATE ON due.handlers
     FOR EACH ROW EXECUTE FUNCTION due._define_handler();
 
 -- After the statement, so that one INSERT can define a handler and its fallback in any order.
 -- The trigger's name sorts before those of the foreign key, whose message is less help.
 CREATE FUNCTION due._check_fallback() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM due._handler(new.fallback);
     PERFORM due._refuse_loop(new.name);
@@ -148,7 +185,7 @@ CREATE TRIGGER "Check fallback" AFTER INSERT OR UPDATE OF fallback ON due.handle
     FOR EACH ROW WHEN (new.fallback IS NOT NULL) EXECUTE FUNCTION due._check_fallback();
 
 CREATE FUNCTION due._keep_busy_handler() RETURNS trigger
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     busy text := (
         SELECT name FROM (SELECT name FROM due.handlers WHERE TG_OP = 'TRUNCATE' UNION SELECT old.name) AS going

@@ -1,5 +1,5 @@
 CREATE FUNCTION due.replay(handler text DEFAULT NULL, id bigint DEFAULT NULL) RETURNS bigint
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_column
 DECLARE
     chosen   tid[];

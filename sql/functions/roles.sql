@@ -1,5 +1,5 @@
 CREATE FUNCTION due.allow(role text, level text) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     grantee regrole := coalesce(to_regrole(quote_ident(role)), to_regrole(quote_ident(lower(btrim(role)))));
     writable constant text := 'key, run_at, payload, priority, expires_at, traceparent';

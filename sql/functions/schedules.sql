@@ -1,7 +1,7 @@
 -- Schedules. A daemon reads the ones that are due, works out their ticks, and writes those back.
 
 CREATE FUNCTION due._define_schedule() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     h due.handlers := due._handler(new.handler);
 BEGIN
@@ -31,7 +31,7 @@ CREATE TRIGGER define BEFORE INSERT OR UPDATE OF name, cron, timezone, handler, 
 
 -- When a schedule next needs a daemon, after the given time. Null too while the table is locked.
 CREATE FUNCTION due._next_wake(after timestamptz) RETURNS timestamptz
-LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET lock_timeout = '10ms' AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET lock_timeout = '10ms' AS $$
 BEGIN
     RETURN (SELECT _wake_at FROM due.schedules WHERE _wake_at > after ORDER BY _wake_at LIMIT 1);
 EXCEPTION WHEN lock_not_available THEN

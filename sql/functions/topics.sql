@@ -5,7 +5,7 @@ CREATE FUNCTION due.publish(topic text, key anycompatible DEFAULT NULL::text, pa
 RETURNS integer LANGUAGE plpgsql AS $$
 BEGIN
     -- The cast runs with the caller's rights, since a type of the caller's may bring its own.
-    RETURN due._publish(topic, key::text, payload, idempotency_key);
+    RETURN due._publish(topic, key::pg_catalog.text, payload, idempotency_key);
 END $$;
 
 COMMENT ON FUNCTION due.publish IS 'Adds one task for each handler that subscribes to the topic, and returns how many.';
@@ -51,7 +51,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION due._define_subscription() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     known text[];
 BEGIN
@@ -70,14 +70,14 @@ BEGIN
 END $$;
 
 CREATE FUNCTION due._check_subscription() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM due._refuse_loop(new.handler);
     RETURN NULL;
 END $$;
 
 CREATE FUNCTION due._rename_outcome_topics() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     UPDATE due.subscriptions SET topic = (due._outcome_topics(new.name))[array_position(due._outcome_topics(old.name), topic)]
     WHERE topic = ANY (due._outcome_topics(old.name));

@@ -2,7 +2,7 @@
 
 -- The daemon calls this about once a second.
 CREATE FUNCTION due._upkeep() RETURNS void
-LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' AS $$
 BEGIN
     PERFORM due._release_stranded();
     PERFORM due._tend_timers();
@@ -48,7 +48,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION due._keep_one_settings_row() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RAISE restrict_violation USING MESSAGE = 'due.settings must keep its one row; change it with UPDATE';
 END $$;

@@ -19,5 +19,5 @@ BEGIN
     END IF;
     RAISE invalid_parameter_value USING MESSAGE = format('timezone %L is not an IANA name such as Europe/Paris or UTC%s', left(name, 100),
         CASE WHEN name !~ E'\\d' THEN due._did_you_mean(name, ARRAY(
-            SELECT z.name FROM pg_catalog.pg_timezone_names z WHERE z.name !~ not_zones)) END);
+            SELECT z.name FROM pg_timezone_names z WHERE z.name !~ not_zones)) END);
 END $$;

@@ -1199,28 +1199,59 @@ $$;
 
 -- functions/handlers.sql
 
--- Defining, changing and deleting handlers. These triggers run as the caller, under the caller's
--- search_path, since that is what gives the names their meaning.
+-- Defining, changing and deleting handlers. The caller's search_path gives the names their meaning.
 
 CREATE FUNCTION due._default_timeout(kind text) RETURNS interval
 LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE kind WHEN 'cancel' THEN interval '2 seconds' ELSE '30 seconds' END
 $$;
 
-CREATE FUNCTION due._qualified_table(target text) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION due._qualified_table(target text, path text) RETURNS text
+LANGUAGE plpgsql AS $$
 DECLARE
-    rel pg_catalog.pg_class;
+    meant regclass := due._query(path, 'SELECT to_regclass($1)', target, NULL::regclass);
+    rel   pg_class;
 BEGIN
-    SELECT * INTO rel FROM pg_catalog.pg_class WHERE oid = to_regclass(target);
+    SELECT * INTO rel FROM pg_class WHERE oid = meant;
     IF NOT FOUND THEN
-        RAISE undefined_table USING MESSAGE = format('there is no table %s%s', target, due._did_you_mean(target, ARRAY(
-            SELECT oid::regclass::text FROM pg_catalog.pg_class
-            WHERE relkind IN ('r', 'p') AND relnamespace::regnamespace::text !~ '^(pg_|due$|information_schema$)')));
+        RAISE undefined_table USING MESSAGE = format('there is no table %s%s', target, due._did_you_mean(target, due._query(
+            path, 'SELECT $1::text[]', ARRAY(
+                SELECT oid::regclass FROM pg_class
+                WHERE relkind IN ('r', 'p') AND relnamespace::regnamespace::text !~ '^(pg_|due$|information_schema$)'),
+            NULL::text[])));
     ELSIF rel.relkind NOT IN ('r', 'p') OR rel.relpersistence = 't' THEN
         RAISE wrong_object_type USING MESSAGE = format('target %s must be a table, and not a temporary one', target);
     END IF;
     RETURN format('%s.%I', rel.relnamespace::regnamespace, rel.relname);
+END $$;
+
+-- The function with its schema, and with its argument types if "call" gives them.
+CREATE FUNCTION due._qualified_call(call text, path text) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    parts   text[] := parse_ident(call, false);
+    schemas name[] := due._query(path, 'SELECT current_schemas(false)', 0, NULL::name[]);
+    meant   text;
+BEGIN
+    IF call ~ E'\\(\\s*[^\\s)].*\\)$' THEN
+        SELECT format('%s.%I(%s)', pronamespace::regnamespace, proname, oidvectortypes(proargtypes)) INTO meant
+        FROM pg_proc WHERE oid = (SELECT due._query(path, 'SELECT to_regprocedure($1)', call, NULL::regprocedure));
+    ELSIF cardinality(parts) > 1 THEN
+        RETURN (due._callee(call)).name;
+    ELSE
+        -- Whoever names a function of their own "log" does not mean the logarithm.
+        SELECT format('%I.%I', nspname, proname) INTO meant FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace
+        WHERE proname = parts[1]::name AND nspname = ANY (schemas) AND n.oid <> pg_my_temp_schema()
+        ORDER BY nspname = 'pg_catalog', array_position(schemas, nspname) LIMIT 1;
+    END IF;
+
+    IF meant IS NULL THEN
+        RAISE undefined_function USING MESSAGE = format('function %s does not exist%s', call,
+            due._did_you_mean(parts[cardinality(parts)], ARRAY(
+                SELECT proname::text FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace
+                WHERE nspname = ANY (schemas) AND nspname <> 'pg_catalog')));
+    END IF;
+    RETURN meant;
 END $$;
 
 -- Raises if every cancel would fail or repeat, and warns of columns that it would leave stale.
@@ -1229,23 +1260,21 @@ LANGUAGE plpgsql AS $$
 DECLARE
     cancelled text := format('(SELECT %L::%s AS %I) AS cancelled', h.set_status, due._column_type(h, h.status_column), h.status_column);
     rule      record;
-    holds     boolean;
     stale     text;
 BEGIN
     FOR rule IN
         SELECT format('NOT (%s)', due._status_test(h)) AS test, 'is one of when_status; give a status outside it' AS flaw
         UNION ALL
         SELECT pg_get_expr(conbin, conrelid), format('breaks the constraint %I; give a status that it allows', conname)
-        FROM pg_catalog.pg_constraint JOIN pg_catalog.pg_attribute ON attrelid = conrelid AND conkey = ARRAY[attnum]
+        FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND conkey = ARRAY[attnum]
         WHERE conrelid = h._target::regclass AND contype = 'c' AND attname = h.status_column::name
     LOOP
-        EXECUTE format('SELECT %s FROM %s', rule.test, cancelled) INTO holds;
-        IF NOT holds THEN
+        IF NOT due._query(h._search_path, format('SELECT %s FROM %s', rule.test, cancelled), 0, NULL::boolean) THEN
             RAISE check_violation USING MESSAGE = format('set_status %L %s', h.set_status, rule.flaw);
         END IF;
     END LOOP;
 
-    SELECT string_agg(quote_ident(attname), ' and ') INTO stale FROM pg_catalog.pg_attribute
+    SELECT string_agg(quote_ident(attname), ' and ') INTO stale FROM pg_attribute
     WHERE attrelid = h._target::regclass AND attnum > 0 AND attgenerated = ''
       AND attname ~* '^((updated|modified)_?(at|on)|(lock_?|row_?)?version)$'
       AND coalesce(h.also_set, '') !~* (E'\\m' || attname || E'\\M');
@@ -1256,25 +1285,25 @@ BEGIN
 END $$;
 
 -- Fixes the meaning of the names that this statement gives. The others keep the meaning they had.
-CREATE FUNCTION due._resolve(h due.handlers, was due.handlers) RETURNS due.handlers
+CREATE FUNCTION due._resolve(h due.handlers, was due.handlers, schemas name[]) RETURNS due.handlers
 LANGUAGE plpgsql AS $$
 DECLARE
-    path text := (SELECT string_agg(quote_ident(name), ', ') FROM unnest(current_schemas(false)) AS name WHERE name !~ '^pg_temp');
+    path text := (SELECT coalesce(string_agg(quote_ident(name), ', '), 'pg_catalog') FROM unnest(schemas) AS name WHERE name !~ '^pg_temp');
 BEGIN
-    h._search_path := coalesce(was._search_path, path, 'pg_catalog');
+    h._search_path := coalesce(was._search_path, path);
     IF (h.condition, h.also_set, h.data) IS DISTINCT FROM (was.condition, was.also_set, was.data)
        AND NOT starts_with(h._search_path || ',', path || ',') THEN
         h._search_path := path || ', ' || h._search_path;
     END IF;
 
     h._target := CASE WHEN h.target = was.target AND to_regclass(was._target) IS NOT NULL THEN was._target
-                      WHEN h.target IS NOT NULL THEN due._qualified_table(h.target) END;
+                      WHEN h.target IS NOT NULL THEN due._qualified_table(h.target, path) END;
     h._call := CASE WHEN h.call = was.call AND was.problem IS NULL THEN was._call
-                    WHEN h.call IS NOT NULL THEN (due._callee(h.call)).name || coalesce(substring(h.call FROM E'\\([^(]*\\)$'), '') END;
+                    WHEN h.call IS NOT NULL THEN due._qualified_call(h.call, path) END;
 
     -- Left out on a table that has a status, it would remind about paid orders too.
     IF h.kind = 'remind' AND h.when_status IS NULL AND h.condition IS NULL AND EXISTS (
-        SELECT FROM pg_catalog.pg_attribute WHERE attrelid = h._target::regclass AND attname = h.status_column::name) THEN
+        SELECT FROM pg_attribute WHERE attrelid = h._target::regclass AND attname = h.status_column::name) THEN
         RAISE invalid_parameter_value USING MESSAGE = format(
             '%s has the column "%s"; set when_status, or set condition to ''true'' to act in every status', h.target, h.status_column);
     END IF;
@@ -1288,8 +1317,9 @@ EXCEPTION WHEN OTHERS THEN
     RAISE USING ERRCODE = SQLSTATE, MESSAGE = format('handler "%s": %s', h.name, SQLERRM);
 END $$;
 
-CREATE FUNCTION due._define_handler() RETURNS trigger
-LANGUAGE plpgsql AS $$
+-- The row to store for the one that a statement gives.
+CREATE FUNCTION due._defined(new due.handlers, old due.handlers, schemas name[]) RETURNS due.handlers
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     trimmed constant text[] := '{kind,target,condition,also_set,call,url,secret,data,email_to,go_func,fallback}';
     meaning constant text[] := '{kind,target,key_column,status_column,when_status,condition,set_status,also_set,call,data}';
@@ -1314,7 +1344,7 @@ BEGIN
     PERFORM due._refuse('handler', new.name, coalesce(due._kind_flaw(new), due._action_flaw(new), due._policy_flaw(new)));
     -- A broken handler can still be paused or tuned. Writing it again unchanged looks its names up anew.
     IF changed && meaning OR old.problem IS NOT NULL AND changed = '{}' THEN
-        new := due._resolve(new, old);
+        new := due._resolve(new, old, schemas);
         new.problem := NULL;
     ELSIF changed = '{}' THEN
         RETURN new;
@@ -1332,13 +1362,20 @@ BEGIN
     RETURN new;
 END $$;
 
+-- It runs under the caller's search_path in order to read it, and so must do nothing else.
+CREATE FUNCTION due._define_handler() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN due._defined(new, old, pg_catalog.current_schemas(false));
+END $$;
+
 CREATE TRIGGER define BEFORE INSERT OR UPDATE ON due.handlers
     FOR EACH ROW EXECUTE FUNCTION due._define_handler();
 
 -- After the statement, so that one INSERT can define a handler and its fallback in any order.
 -- The trigger's name sorts before those of the foreign key, whose message is less help.
 CREATE FUNCTION due._check_fallback() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM due._handler(new.fallback);
     PERFORM due._refuse_loop(new.name);
@@ -1349,7 +1386,7 @@ CREATE TRIGGER "Check fallback" AFTER INSERT OR UPDATE OF fallback ON due.handle
     FOR EACH ROW WHEN (new.fallback IS NOT NULL) EXECUTE FUNCTION due._check_fallback();
 
 CREATE FUNCTION due._keep_busy_handler() RETURNS trigger
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     busy text := (
         SELECT name FROM (SELECT name FROM due.handlers WHERE TG_OP = 'TRUNCATE' UNION SELECT old.name) AS going
@@ -1592,6 +1629,46 @@ BEGIN
     END LOOP;
 END $$;
 
+-- functions/paths.sql
+
+-- Whoever may create objects in a schema on the search_path can plant a function or an operator that
+-- matches better than the built-in one. So pgdue's code runs under "pg_catalog, pg_temp", which every
+-- way in sets: each public function, each trigger, and each transaction of the daemon's.
+--
+-- Only these two functions leave that path, for one statement that holds the application's SQL or fires
+-- its triggers. In pgdue's part of such a statement a built-in either has exactly its arguments' types,
+-- and so cannot be outdone, or is written with its schema: pg_catalog.unnest.
+
+-- The first value that the statement gives, of the type of "result". The input is its $1.
+CREATE FUNCTION due._query(path text, statement text, input anyelement, INOUT result anycompatible)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    path := set_config('search_path', 'pg_catalog, ' || path || ', pg_temp', true);
+    EXECUTE statement INTO result USING input;
+END $$;
+
+-- For a statement that gives no value. Returns how many rows it changed.
+CREATE FUNCTION due._execute(path text, statement text, input anyelement, OUT changed bigint)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    path := set_config('search_path', 'pg_catalog, ' || path || ', pg_temp', true);
+    EXECUTE statement USING input;
+    GET DIAGNOSTICS changed = ROW_COUNT;
+END $$;
+
+-- SQL for "value =", with the operator that an index on the type would use, whatever the path.
+-- The type is one from due._bare_type, which has a dot unless it is built in.
+CREATE FUNCTION due._equals(value text, type text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    home regnamespace;
+BEGIN
+    IF strpos(type, '.') > 0 THEN
+        SELECT opcnamespace INTO home FROM pg_opclass WHERE opcintype = type::regtype AND opcdefault LIMIT 1;
+    END IF;
+    RETURN format('%s::%s OPERATOR(%s.=)', value, type, coalesce(home::text, 'pg_catalog'));
+END $$;
+
 -- functions/preview.sql
 
 CREATE FUNCTION due._peek(h due.handlers, queue integer, most integer) RETURNS due._run[]
@@ -1754,7 +1831,7 @@ END $$;
 -- functions/replay.sql
 
 CREATE FUNCTION due.replay(handler text DEFAULT NULL, id bigint DEFAULT NULL) RETURNS bigint
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_column
 DECLARE
     chosen   tid[];
@@ -1799,7 +1876,7 @@ COMMENT ON FUNCTION due.replay IS 'Queues a handler''s dead tasks again, or one 
 -- functions/roles.sql
 
 CREATE FUNCTION due.allow(role text, level text) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     grantee regrole := coalesce(to_regrole(quote_ident(role)), to_regrole(quote_ident(lower(btrim(role)))));
     writable constant text := 'key, run_at, payload, priority, expires_at, traceparent';
@@ -1974,7 +2051,7 @@ END $$;
 -- Schedules. A daemon reads the ones that are due, works out their ticks, and writes those back.
 
 CREATE FUNCTION due._define_schedule() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     h due.handlers := due._handler(new.handler);
 BEGIN
@@ -2004,7 +2081,7 @@ CREATE TRIGGER define BEFORE INSERT OR UPDATE OF name, cron, timezone, handler, 
 
 -- When a schedule next needs a daemon, after the given time. Null too while the table is locked.
 CREATE FUNCTION due._next_wake(after timestamptz) RETURNS timestamptz
-LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET lock_timeout = '10ms' AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET lock_timeout = '10ms' AS $$
 BEGIN
     RETURN (SELECT _wake_at FROM due.schedules WHERE _wake_at > after ORDER BY _wake_at LIMIT 1);
 EXCEPTION WHEN lock_not_available THEN
@@ -3646,7 +3723,7 @@ CREATE FUNCTION due.publish(topic text, key anycompatible DEFAULT NULL::text, pa
 RETURNS integer LANGUAGE plpgsql AS $$
 BEGIN
     -- The cast runs with the caller's rights, since a type of the caller's may bring its own.
-    RETURN due._publish(topic, key::text, payload, idempotency_key);
+    RETURN due._publish(topic, key::pg_catalog.text, payload, idempotency_key);
 END $$;
 
 COMMENT ON FUNCTION due.publish IS 'Adds one task for each handler that subscribes to the topic, and returns how many.';
@@ -3692,7 +3769,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION due._define_subscription() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     known text[];
 BEGIN
@@ -3711,14 +3788,14 @@ BEGIN
 END $$;
 
 CREATE FUNCTION due._check_subscription() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM due._refuse_loop(new.handler);
     RETURN NULL;
 END $$;
 
 CREATE FUNCTION due._rename_outcome_topics() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     UPDATE due.subscriptions SET topic = (due._outcome_topics(new.name))[array_position(due._outcome_topics(old.name), topic)]
     WHERE topic = ANY (due._outcome_topics(old.name));
@@ -3738,7 +3815,7 @@ CREATE TRIGGER refuse_loop AFTER INSERT OR UPDATE ON due.subscriptions
 
 -- The daemon calls this about once a second.
 CREATE FUNCTION due._upkeep() RETURNS void
-LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' AS $$
 BEGIN
     PERFORM due._release_stranded();
     PERFORM due._tend_timers();
@@ -3784,7 +3861,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION due._keep_one_settings_row() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RAISE restrict_violation USING MESSAGE = 'due.settings must keep its one row; change it with UPDATE';
 END $$;
@@ -3815,7 +3892,7 @@ BEGIN
     END IF;
     RAISE invalid_parameter_value USING MESSAGE = format('timezone %L is not an IANA name such as Europe/Paris or UTC%s', left(name, 100),
         CASE WHEN name !~ E'\\d' THEN due._did_you_mean(name, ARRAY(
-            SELECT z.name FROM pg_catalog.pg_timezone_names z WHERE z.name !~ not_zones)) END);
+            SELECT z.name FROM pg_timezone_names z WHERE z.name !~ not_zones)) END);
 END $$;
 
 REVOKE ALL ON ALL ROUTINES IN SCHEMA due FROM PUBLIC;
