@@ -2,6 +2,8 @@ package main
 
 import "github.com/jackc/pgx/v5"
 
+var bigBacklog = backlog{work: cancelOrder, tasks: 2_000_000}
+
 var growth = section{"growth", "As things grow", []scenario{
 	burden("snapshot", "Cancel under a snapshot held for a million tasks", underSnapshot(cancelOrder), normal.measure, times(0.7)),
 	{
@@ -9,7 +11,7 @@ var growth = section{"growth", "As things grow", []scenario{
 		series: []series{{pgdue.name, embedded, underSnapshot(noopWide)}, {"normal", embedded, backlog{work: noopWide, tasks: 200_000}.measure}},
 		rows:   []row{{title: "Go functions under the same", metric: rate, against: []string{"normal"}, goal: times(0.7)}},
 	},
-	burden("big-backlog", "Cancel 2 million orders", backlog{work: cancelOrder, tasks: 2_000_000}.measure, normal.measure, times(0.8)).
+	burden("big-backlog", "Cancel 2 million orders", bigBacklog.measure, normal.measure, times(0.8)).
 		and(row{title: "Memory meanwhile", metric: memory, goal: atMost(150)}),
 	burden("many-waiting", "Cancel with 2 million tasks waiting", beside(func(t *trial) string {
 		return waiting("work0", t.scaled(2_000_000))

@@ -1,13 +1,8 @@
 package main
 
 import (
-	"context"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/pgdue/pgdue/bench/job"
@@ -16,10 +11,12 @@ import (
 var operating = section{"operating", "Dashboard, commands and metrics, with 10 million tasks waiting and 10 million finished", []scenario{
 	looking("pages", "", 10),
 	looking("pages-many-handlers", ", with 1,000 handlers", 1000),
-	burden("open-dashboard", "Cancel 2 million orders with the overview open", watched, watchedBacklog.measure, times(0.95)),
+	{
+		name:   "open-dashboard",
+		series: []series{{pgdue.name, pgdue, watched}},
+		rows:   []row{{title: "Cancel 2 million orders with the overview open", metric: rate, before: restingRate, goal: times(0.95)}},
+	},
 }}
-
-const adminToken = "bench"
 
 // A look is something that an operator asks for: a path, or a command's words.
 type look struct {
@@ -53,7 +50,7 @@ func looking(name, suffix string, handlers int) scenario {
 		t.openInPlace(crowded(t, handlers))
 		site, env := t.dashboard()
 		t.start(job.Job{}, env...)
-		t.waitFor(func() bool { _, err := site.get(t.ctx, "/readyz", false); return err == nil })
+		site.waitUntilReady(t)
 		for _, l := range looks {
 			var slowest time.Duration
 			for round := range 4 {
@@ -92,75 +89,11 @@ func (t *trial) ask(s site, l look) {
 	var answer []byte
 	var err error
 	if strings.HasPrefix(l.ask, "/") {
-		answer, err = s.get(t.ctx, l.ask, false)
+		answer, _, err = s.get(t.ctx, l.ask, nil)
 	} else {
 		answer = t.runToEnd(strings.Fields("pgdue " + l.ask)...)
 	}
 	if err != nil || !strings.Contains(string(answer), l.shows) {
 		t.check(fmt.Errorf("%s: %v, and should show %q:\n%.2000s", l.title, err, l.shows, answer)) //nolint:errorlint // It may be nil.
 	}
-}
-
-var watchedBacklog = backlog{work: cancelOrder, tasks: 2_000_000}
-
-// watched drains a backlog while a page asks for refreshes as the dashboard's script does.
-func watched(t *trial) {
-	d := watchedBacklog.load(t)
-	var s site
-	s, d.env = t.dashboard()
-	ctx, closePage := context.WithCancel(t.ctx)
-	var page sync.WaitGroup
-	t.later(page.Wait)
-	var shown int
-	page.Go(func() {
-		for ctx.Err() == nil {
-			pause := 20 * time.Millisecond // The daemon is not up yet.
-			if _, err := s.get(ctx, "/", shown > 0); err == nil {
-				shown, pause = shown+1, 2*time.Second
-			}
-			select {
-			case <-time.After(pause):
-			case <-ctx.Done():
-			}
-		}
-	})
-	d.run()
-	closePage()
-	page.Wait()
-	t.expect("whether the overview was shown", min(shown, 1), 1)
-	t.record(metric{"pages shown", ""}, float64(shown))
-	d.verify()
-}
-
-// A site is the address of a daemon's port.
-type site string
-
-// dashboard returns a free address, and the variables that make a daemon serve its dashboard there.
-func (t *trial) dashboard() (site, []string) {
-	listener, err := new(net.ListenConfig).Listen(t.ctx, "tcp", "127.0.0.1:0")
-	t.check(err)
-	t.check(listener.Close())
-	address := listener.Addr().String()
-	return site("http://" + address), []string{"PGDUE_LISTEN=" + address, "PGDUE_ADMIN_TOKEN=" + adminToken}
-}
-
-func (s site) get(ctx context.Context, path string, refresh bool) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, string(s)+path, nil)
-	if err != nil {
-		return nil, err
-	}
-	request.Header.Set("Authorization", "Bearer "+adminToken)
-	if refresh {
-		request.Header.Set("Pgdue-Refresh", "1")
-	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return nil, err
-	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	if err == nil && response.StatusCode != http.StatusOK {
-		err = fmt.Errorf("answered %s", response.Status)
-	}
-	return body, err
 }

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// A trial is one run of one series. Like a test, it stops at its first error, so its methods
-// belong to the goroutine that it was given to.
+// A trial is one run of one series. Like a test, it stops at its first error, by ending the
+// goroutine that met it. Only one goroutine may open, start or record anything.
 type trial struct {
 	lab    *lab
 	system *system

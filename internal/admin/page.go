@@ -3,6 +3,7 @@ package admin
 import (
 	"bytes"
 	"cmp"
+	"fmt"
 	"html/template"
 	"io/fs"
 	"net/http"
@@ -47,7 +48,11 @@ func parseTemplates(now func() time.Time) map[string]*template.Template {
 func (d *dashboard) show(build view) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		serve := func() {
-			if p, err := build(r); err != nil {
+			started := time.Now()
+			p, err := build(r)
+			// A browser's tools would otherwise show the wait for a refresh's turn as work.
+			w.Header().Set("Server-Timing", fmt.Sprintf("db;dur=%d", time.Since(started).Milliseconds()))
+			if err != nil {
 				d.fail(w, r, err)
 			} else {
 				d.render(w, r, p)
