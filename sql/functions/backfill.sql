@@ -59,11 +59,10 @@ LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = 
 BEGIN
     EXECUTE format($sql$
         WITH unarmed AS (%s AND ($2 IS NULL OR _key = ANY ($2))
-        ), armed AS (
-            INSERT INTO due.tasks (handler, key, run_at, _origin, _timer, _since)
-            SELECT ($1).handler, _key, _deadline, 'backfill', ($1)._id, _moment FROM unarmed WHERE $3)
+        ), armed AS (%s)
         SELECT count(*), count(*) FILTER (WHERE _deadline <= now()) FROM unarmed
-        $sql$, due._unarmed_statement(t, h))
+        $sql$, due._unarmed_statement(t, h),
+        due._arm_statement('backfill', 'SELECT ($1)._id, ($1).handler, _key, _moment, _deadline FROM unarmed WHERE $3'))
     INTO armed, overdue USING t, keys, apply;
 END $$;
 

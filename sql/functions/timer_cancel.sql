@@ -7,12 +7,14 @@ LANGUAGE plpgsql AS $$
 DECLARE
     spent    text := current_setting('due.spent_timer', true); -- see due._skip_stale
     timer    record;
+    id       integer;
     terms    record;
     returned text[];
     followed text[];
 BEGIN
     FOR timer IN SELECT * FROM due._timers_on(h._target) LOOP
-        CONTINUE WHEN (timer.t).handler = h.name AND (timer.t)._id::text = spent;
+        id := (timer.t)._id;
+        CONTINUE WHEN (timer.t).handler = h.name AND id::text = spent;
         BEGIN
             terms := due._timer_terms(timer.t, timer.h, '');
         EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception THEN
@@ -22,12 +24,12 @@ BEGIN
         returned := returned || format(
             '%2$s AS _key%1$s, %3$s AS _since%1$s, CASE WHEN %3$s IS NOT NULL THEN '
             '(SELECT %3$s FROM %4$s AS _before WHERE _before.%5$I = %4$s.%5$I LIMIT 1) END AS _was%1$s',
-            (timer.t)._id, terms.key, terms.since, h._target, terms.key_column);
+            id, terms.key, terms.since, h._target, terms.key_column);
         followed := followed || format(
             'due._follow_cancel(%1$s, %2$L, array_agg(_key%1$s) FILTER (WHERE _was%1$s IS NULL), '
-            'array_agg(ROW(%3$s, _key%1$s, _was%1$s, _key%1$s, _since%1$s, NULL)::due._write) '
-            'FILTER (WHERE _since%1$s IS NOT NULL AND _since%1$s IS DISTINCT FROM _was%1$s))',
-            (timer.t)._id, format('status is %L', h.set_status), due._write_head(timer.t, h._target));
+            'array_agg(%3$s) FILTER (WHERE _since%1$s IS NOT NULL AND _since%1$s IS DISTINCT FROM _was%1$s))',
+            id, format('status is %L', h.set_status),
+            due._write_source(timer.t, '_key' || id, '_was' || id, '_key' || id, '_since' || id));
     END LOOP;
 
     IF NOT FOUND OR NOT due._can_follow_as_set(h) THEN
@@ -62,6 +64,9 @@ BEGIN
         PERFORM due._disarm(ARRAY[timer], unarmed, reason);
     END IF;
     IF writes IS NOT NULL THEN
-        PERFORM due._follow_writes(writes, true);
+        EXECUTE due._arm_statement('timer', $sql$
+            SELECT timer, handler, key, kept, due._deadline(kept, delay, timezone)
+            FROM (SELECT w.*, CASE WHEN old_since IS NULL THEN since ELSE due._move(w) END AS kept FROM unnest($1) AS w) AS moved
+            $sql$) USING writes;
     END IF;
 END $$;

@@ -8,26 +8,26 @@ BEGIN
     WHERE NOT EXISTS (SELECT FROM due._misses WHERE timer = timer_id);
 END $$;
 
+CREATE FUNCTION due._miss_long_key(timer integer) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM due._miss(timer, 'a key is longer than 512 bytes');
+    RETURN false;
+END $$;
+
+-- SQL that adds a task for each row of a query over due._task_source, if the row has a "since".
+CREATE FUNCTION due._arm_statement(origin text, query text) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT format($sql$INSERT INTO due.tasks (handler, key, run_at, _origin, _timer, _since)
+        SELECT handler, key, run_at, %L, _timer, _since FROM (%s) AS armed (_timer, handler, key, _since, run_at)
+        WHERE _since IS NOT NULL AND (octet_length(key) <= 512 OR due._miss_long_key(_timer))$sql$, origin, query)
+$$;
+
 -- True if touching a task that someone else has touched can raise. Only then is a subtransaction worth its price.
 CREATE FUNCTION due._may_collide() RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT current_setting('transaction_isolation') <> 'read committed' OR current_setting('lock_timeout') <> '0'
 $$;
-
--- Disowns tasks without touching them. The status check skips them, and upkeep withdraws them.
-CREATE FUNCTION due._recall(timers integer[], keys text[], why text) RETURNS void
-LANGUAGE sql AS $$
-    INSERT INTO due._recalls (below, timer, key, reason)
-    SELECT nextval('due.tasks_id_seq'), timer, key, why FROM unnest(timers) AS timer, unnest(coalesce(keys, '{NULL}')) AS key
-$$;
-
-CREATE FUNCTION due._is_recalled(timer_id integer, task_key text, task bigint) RETURNS boolean
-LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
-BEGIN
-    -- The subtraction keeps the planner off the primary key.
-    RETURN EXISTS (SELECT FROM due._recalls WHERE key = task_key COLLATE "C" AND timer = timer_id AND below - task > 0)
-        OR EXISTS (SELECT FROM due._recalls WHERE key IS NULL AND timer = timer_id AND below - task > 0);
-END $$;
 
 -- Null keys are all keys. Tasks are found by key alone, since a fallback may have taken one over.
 CREATE FUNCTION due._delete_timer_tasks(timers integer[], keys text[], why text) RETURNS boolean
@@ -99,9 +99,17 @@ END $$;
 CREATE FUNCTION due._move(w due._write) RETURNS timestamptz
 LANGUAGE plpgsql AS $$
 DECLARE
-    task  due.tasks := due._task_before(w);
-    moved boolean := false;
+    task  due.tasks;
+    moved boolean;
 BEGIN
+    IF w.since = w.old_since AND w.key = w.old_key THEN
+        RETURN NULL;
+    ELSIF octet_length(w.key) > 512 THEN
+        PERFORM due._disarm(ARRAY[w.timer], ARRAY[w.old_key], 'a key is longer than 512 bytes') WHERE w.old_since IS NOT NULL;
+        RETURN w.since; -- for due._arm_statement to report
+    END IF;
+
+    task := due._task_before(w);
     IF task.id IS NULL THEN
         NULL;
     ELSIF task.key <> w.key AND due._is_recalled(w.timer, w.key, task.id) THEN
@@ -115,105 +123,22 @@ BEGIN
             RETURN due._give_up(task, w);
         END;
     END IF;
-    RETURN CASE WHEN NOT moved THEN nullif(w.since, w.old_since) END;
+    RETURN CASE WHEN moved IS NOT TRUE THEN nullif(w.since, w.old_since) END;
 END $$;
 
--- Brings tasks in line with writes. "fresh" says that a row that had no deadline can have no task left over.
-CREATE FUNCTION due._follow_writes(writes due._write[], fresh boolean) RETURNS boolean
-LANGUAGE plpgsql AS $$
-DECLARE
-    w       due._write;
-    arming  due._write[];
-    leaving integer[];
-    left_as due._write;
-    unused  boolean; -- an assignment costs a fraction of PERFORM
-BEGIN
-    FOREACH w IN ARRAY writes LOOP
-        IF w.since IS NOT NULL AND octet_length(w.key) <= 512 THEN
-            IF w.old_since IS NOT NULL OR NOT fresh THEN
-                CONTINUE WHEN w.since = w.old_since AND w.key = w.old_key;
-                w.since := due._move(w);
-                CONTINUE WHEN w.since IS NULL;
-            END IF;
-            arming := array_append(arming, w);
-            CONTINUE;
-        ELSIF w.since IS NOT NULL THEN
-            w.reason := 'a key is longer than 512 bytes';
-            PERFORM due._miss(w.timer, w.reason);
-        END IF;
-
-        CONTINUE WHEN w.old_since IS NULL OR octet_length(w.old_key) > 512;
-        -- A row's timers nearly always leave together, and share one statement.
-        IF w.old_key <> left_as.old_key OR w.reason <> left_as.reason THEN
-            unused := due._disarm(leaving, ARRAY[left_as.old_key], left_as.reason);
-            leaving := NULL;
-        END IF;
-        leaving := array_append(leaving, w.timer);
-        left_as := w;
-    END LOOP;
-
-    IF leaving IS NOT NULL THEN
-        unused := due._disarm(leaving, ARRAY[left_as.old_key], left_as.reason);
-    END IF;
-    IF arming IS NOT NULL THEN
-        unused := due._arm(arming);
-    END IF;
-    RETURN true;
-END $$;
-
-CREATE FUNCTION due._arm(writes due._write[]) RETURNS boolean
-LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
-BEGIN
-    INSERT INTO due.tasks (handler, key, run_at, _origin, _timer, _since)
-    SELECT (w).handler, (w).key, due._deadline((w).since, (w).delay, (w).timezone), 'timer', (w).timer, (w).since
-    FROM (SELECT unnest(writes) AS w) AS listed;
-    RETURN FOUND;
-END $$;
-
--- A row that moves to another partition fires DELETE and then INSERT. This holds the first back,
--- in a setting, and joins it to the second, so that the row keeps its deadline.
-CREATE FUNCTION due._join_moves(writes due._write[], operation text) RETURNS due._write[]
+-- A row that moves to another partition fires DELETE and then INSERT. This holds the first back, in a
+-- setting, and joins it to the second, so that the row keeps its deadline. Returns the old "since" to go by.
+CREATE FUNCTION due._join_move(timer integer, operation text, key text, old_since timestamptz) RETURNS timestamptz
 LANGUAGE plpgsql SET datestyle = iso AS $$
 DECLARE
-    w      due._write;
-    held   text[];
-    joined due._write[] := '{}';
+    held text[] := nullif(current_setting('due.moving_' || timer, true), '');
 BEGIN
-    FOREACH w IN ARRAY writes LOOP
-        held := nullif(current_setting('due.moving_' || w.timer, true), '');
-        IF operation = 'DELETE' AND w.old_since IS NOT NULL AND current_setting('due.key_remains', true) = 'true' THEN
-            PERFORM set_config('due.moving_' || w.timer, ARRAY[w.old_key, w.old_since::text]::text, true);
-            CONTINUE;
-        ELSIF operation = 'INSERT' AND held IS NOT NULL THEN
-            PERFORM set_config('due.moving_' || w.timer, '', true);
-            IF held[1] = w.key THEN
-                w.old_key := w.key;
-                w.old_since := held[2];
-            END IF;
-        END IF;
-        joined := joined || w;
-    END LOOP;
-    RETURN joined;
-END $$;
-
--- Withdraws the tasks that were recalled. A recall stays until none of its tasks is left.
-CREATE FUNCTION due._withdraw_recalled() RETURNS void
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
-DECLARE
-    recall due._recalls;
-    ids    bigint[];
-    gone   bigint;
-BEGIN
-    FOR recall IN SELECT * FROM due._recalls ORDER BY below LIMIT 2000 FOR UPDATE SKIP LOCKED LOOP
-        IF recall.key IS NULL THEN
-            ids := ARRAY(SELECT id FROM due.tasks WHERE _timer = recall.timer AND id < recall.below LIMIT 5000);
-        ELSE
-            ids := ARRAY(SELECT id FROM due.tasks WHERE key = recall.key AND _timer = recall.timer AND recall.below - id > 0);
-        END IF;
-        PERFORM set_config('due.withdrawal', recall.reason, true);
-        DELETE FROM due.tasks WHERE id = ANY (ARRAY(SELECT id FROM due.tasks WHERE id = ANY (ids) FOR UPDATE SKIP LOCKED));
-        GET DIAGNOSTICS gone = ROW_COUNT;
-        DELETE FROM due._recalls WHERE below = recall.below AND gone = cardinality(ids) AND gone < 5000;
-    END LOOP;
-    PERFORM set_config('due.withdrawal', '', true);
+    IF operation = 'DELETE' AND old_since IS NOT NULL AND current_setting('due.key_remains', true) = 'true' THEN
+        PERFORM set_config('due.moving_' || timer, ARRAY[key, old_since::text]::text, true);
+        RETURN NULL;
+    ELSIF operation = 'INSERT' AND held IS NOT NULL THEN
+        PERFORM set_config('due.moving_' || timer, '', true);
+        RETURN CASE WHEN held[1] = key THEN held[2] END;
+    END IF;
+    RETURN old_since;
 END $$;

@@ -17,16 +17,14 @@ LANGUAGE sql IMMUTABLE AS $$
 $$;
 
 -- Days and months count on the timer's calendar, never on that of the session that wrote the row.
+-- With a constant delay, the planner keeps one branch. Months are tested apart, since '1 month -30 days' equals '0'.
 CREATE FUNCTION due._deadline(since timestamptz, delay interval, zone text) RETURNS timestamptz
-LANGUAGE plpgsql IMMUTABLE AS $$
-BEGIN
-    -- Months are tested apart, since '1 month -30 days' equals '0'.
-    IF date_trunc('month', delay) <> '0' OR date_trunc('day', delay) <> '0' THEN
-        since := (since AT TIME ZONE coalesce(zone, 'UTC') + date_trunc('day', delay)) AT TIME ZONE coalesce(zone, 'UTC');
-        delay := delay - date_trunc('day', delay);
-    END IF;
-    RETURN greatest('0001-01-02 00:00+00', since + delay);
-END $$;
+LANGUAGE sql STABLE AS $$
+    SELECT greatest('0001-01-02 00:00+00', CASE
+        WHEN date_trunc('month', delay) = '0' AND date_trunc('day', delay) = '0' THEN since + delay
+        ELSE (since AT TIME ZONE coalesce(zone, 'UTC') + date_trunc('day', delay)) AT TIME ZONE coalesce(zone, 'UTC')
+             + (delay - date_trunc('day', delay)) END)
+$$;
 
 -- Always in quotes: quote_ident does not know PL/pgSQL's own keywords, such as loop.
 CREATE FUNCTION due._field(prefix text, name text) RETURNS text
@@ -90,7 +88,6 @@ BEGIN
     END IF;
 
     since := 'pg_catalog.now()';
-    fits := 'true';
     IF t.since_column IS NOT NULL THEN
         type := due._column_type(h, t.since_column);
         IF type::regtype <> ALL ('{timestamptz,timestamp,date}'::regtype[]) THEN
@@ -114,10 +111,17 @@ BEGIN
                          $sql$'status is ' || CASE WHEN %1$s IS NULL THEN 'null' ELSE quote_literal(concat(%1$s)) END$sql$, status) END);
 END $$;
 
--- SQL for the first fields of a due._write.
-CREATE FUNCTION due._write_head(t due.timers, target text) RETURNS text
+-- SQL for a due._write, from SQL for its last four fields.
+CREATE FUNCTION due._write_source(t due.timers, old_key text, old_since text, key text, since text) RETURNS text
 LANGUAGE sql STABLE SET intervalstyle = iso_8601 AS $$
-    SELECT format('%L::regclass, %s, %L, %L, %L, %L', target, t._id, t.handler, t.delay, t.timezone, t.since_column IS NOT NULL)
+    SELECT format('ROW(%s, %L, %L, %L, %L, %s, %s, %s, %s)::due._write',
+                  t._id, t.handler, t.delay, t.timezone, t.since_column IS NOT NULL, old_key, old_since, key, since)
+$$;
+
+-- SQL for the columns that due._arm_statement takes.
+CREATE FUNCTION due._task_source(t due.timers, key text, since text) RETURNS text
+LANGUAGE sql STABLE SET intervalstyle = iso_8601 AS $$
+    SELECT format('%s, %L::text, %s, %s, due._deadline(%4$s, %L, %L)', t._id, t.handler, key, since, t.delay, t.timezone)
 $$;
 
 -- Why this timer cannot follow its table, and the SQLSTATE of that; nulls if it can.

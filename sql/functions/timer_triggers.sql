@@ -1,6 +1,4 @@
--- The triggers on the application's tables. Each table gets a function written for it, which names
--- only the columns that its timers read. Nothing in the catalog depends on those columns, so the
--- application may alter them freely. The timers are part of the text, which no snapshot can hide.
+-- Putting the triggers on the application's tables, and taking them off.
 
 -- Of the function, and of the triggers, where the underscore puts it before the application's own.
 CREATE FUNCTION due._trigger_name(target text) RETURNS text
@@ -21,130 +19,19 @@ BEGIN
     RETURN EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = to_regclass(target) AND relkind = 'p');
 END $$;
 
--- The code that adds a row's write to "writes", for timers that read the row alike.
---
--- Every expression that reads a column also names the table as a regclass. That has it planned anew
--- after ALTER TABLE, where it would otherwise fail on the column's old type. An expression is set up
--- once per transaction, at a cost that grows with its length, so INSERT has a short one of its own.
-CREATE FUNCTION due._reading_source(timers due.timers[], h due.handlers) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    partitioned boolean := due._is_partitioned(h._target);
-    before      record := due._timer_terms(timers[1], h, 'old.');
-    after       record := due._timer_terms(timers[1], h, 'new.');
-    copies      text;
-    misses      text;
-BEGIN
-    SELECT string_agg(format(', ROW(%s, w.old_key, w.old_since, w.key, w.since, w.reason)::due._write', due._write_head(t, h._target)), '')
-               FILTER (WHERE t._id <> timers[1]._id),
-           string_agg(format('due._miss(%s, SQLERRM)', t._id), ', ')
-    INTO copies, misses FROM unnest(timers) AS t;
-    RETURN format($sql$
-    BEGIN
-        IF (%1$s AND %2$s) IS NOT TRUE THEN
-            IF %1$s THEN
-                RAISE 'its since_column is of a type that it cannot read';
-            END IF;
-            RETURN NULL; -- Another table has taken this one's name.
-        ELSIF TG_OP = 'INSERT' AND %9$L IS FALSE THEN
-            w := ROW(%3$s, NULL, NULL, %6$s, %7$s, NULL)::due._write;
-        ELSE
-            w := ROW(%3$s, %4$s, %5$s, %6$s, %7$s,
-                     CASE WHEN TG_OP = 'DELETE' THEN 'the row was deleted' ELSE %8$s END)::due._write;
-        END IF;
-        writes := writes || ARRAY[w%10$s];
-    EXCEPTION WHEN OTHERS THEN
-        PERFORM %11$s;
-    END;$sql$,
-        format(CASE WHEN partitioned THEN 'pg_partition_root(TG_RELID) = pg_partition_root(%L)' ELSE 'TG_RELID = %L::regclass' END, h._target),
-        after.fits, due._write_head(timers[1], h._target), before.key, before.since, after.key, after.since, after.reason,
-        partitioned, copies, misses);
-END $$;
-
-CREATE FUNCTION due._trigger_source(target text, OUT body text, OUT key_column text)
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    alike    record;
-    columns  text[];
-    blocks   text := '';
-    shortcut boolean := true;
-BEGIN
-    FOR alike IN
-        SELECT array_agg(t ORDER BY (t)._id) AS timers, (array_agg(h))[1] AS h, flaw, terms
-        FROM (SELECT t, h, flaw, CASE WHEN flaw IS NULL THEN to_jsonb(due._timer_terms(t, h, '')) END AS terms
-              FROM due._timers_on(target), due._timer_flaw(t, h)) AS timer
-        GROUP BY flaw, terms ORDER BY min((t)._id)
-    LOOP
-        IF alike.flaw IS NULL THEN
-            blocks := blocks || due._reading_source(alike.timers, alike.h);
-            columns := columns || ARRAY(SELECT jsonb_array_elements_text(alike.terms -> 'columns'));
-            key_column := coalesce(key_column, alike.terms ->> 'key_column');
-        ELSE
-            blocks := blocks || string_agg(format(E'\n    PERFORM due._miss(%s, %L);', _id, alike.flaw), '') FROM unnest(alike.timers);
-            shortcut := false;
-        END IF;
-    END LOOP;
-
-    SELECT format('record_image_eq(ROW(%s), ROW(%s)) AND %L::regclass IS NOT NULL',
-                  string_agg(due._field('old.', name), ', ' ORDER BY name), string_agg(due._field('new.', name), ', ' ORDER BY name), target)
-    INTO body FROM (SELECT DISTINCT unnest(columns) COLLATE "C") AS watched (name);
-    body := format($sql$
-DECLARE
-    w      due._write;
-    writes due._write[];
-BEGIN
-    IF TG_OP = 'UPDATE' THEN
-        BEGIN
-            IF %s THEN
-                RETURN NULL;
-            END IF;
-        EXCEPTION WHEN OTHERS THEN
-            NULL; -- The timer whose column it is says so below.
-        END;
-    END IF;%s
-
-    IF TG_OP = 'TRUNCATE' THEN
-        PERFORM due._disarm(ARRAY(SELECT timer FROM unnest(writes)), NULL, 'the table was truncated');
-    ELSIF writes IS NOT NULL AND due._follow_writes(%s) THEN
-        NULL;
-    END IF;
-    RETURN NULL;
-END
-$sql$, CASE WHEN shortcut THEN body ELSE 'false' END, blocks,
-        -- A partition can be dropped or truncated unseen, and leave tasks behind.
-        CASE WHEN due._is_partitioned(target) THEN 'due._join_moves(writes, TG_OP), false' ELSE 'writes, TG_OP = ''INSERT''' END);
-END $$;
-
--- Tells a row that moved to another partition from one that was deleted. It reads the table, which
--- may run its owner's code, so unlike the main function it has only the rights of the writer.
-CREATE FUNCTION due._probe_source(target text, key_column text) RETURNS text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format($sql$
-BEGIN
-    PERFORM set_config('due.key_remains', EXISTS (SELECT FROM %s AS remaining WHERE %s = %s)::text, true);
-    RETURN NULL;
-EXCEPTION WHEN OTHERS THEN
-    PERFORM set_config('due.key_remains', 'false', true);
-    RETURN NULL;
-END
-$sql$, to_regclass(target), due._field('remaining.', name), due._field('old.', name))
-    FROM coalesce(key_column, 'ctid') AS name -- with every timer broken there is no key, and nobody reads the answer
-$$;
-
 -- Writes a table's functions, and lets "definer" attach them. So may the owner of a partitioned
 -- table, whose CREATE TABLE ... PARTITION OF copies the triggers.
 CREATE FUNCTION due._write_trigger_functions(target text, definer name) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     name   text := due._trigger_name(target);
-    source record := due._trigger_source(target);
     owner  regrole := (SELECT relowner FROM pg_class WHERE oid = to_regclass(target) AND relkind = 'p');
     made   record;
 BEGIN
     FOR made IN
-        SELECT name AS name, 'DEFINER' AS security, source.body
+        SELECT name AS name, 'DEFINER' AS security, due._trigger_source(target) AS body
         UNION ALL
-        SELECT name || '_probe', 'INVOKER', due._probe_source(target, source.key_column) WHERE owner IS NOT NULL
+        SELECT name || '_probe', 'INVOKER', due._probe_source(target) WHERE owner IS NOT NULL
     LOOP
         EXECUTE format('CREATE OR REPLACE FUNCTION due.%I() RETURNS trigger LANGUAGE plpgsql SECURITY %s '
                        'SET search_path = pg_catalog, pg_temp AS %L', made.name, made.security, made.body);
@@ -187,7 +74,7 @@ BEGIN
     WHERE tgrelid = to_regclass(target) AND tgname IN (name::name, (name || '_insert')::name, (name || '_truncate')::name);
     RETURN CASE WHEN attached.triggers < 3 THEN 'missing'
                 WHEN NOT attached.enabled THEN 'disabled'
-                WHEN NOT attached.granted OR attached.body <> (due._trigger_source(target)).body THEN 'outdated'
+                WHEN NOT attached.granted OR attached.body <> due._trigger_source(target) THEN 'outdated'
                 ELSE 'current' END;
 END $$;
 

@@ -37,10 +37,9 @@ CREATE TABLE due._misses (
     CONSTRAINT _misses_pkey PRIMARY KEY (timer, id)
 );
 
--- One write to one row, as one timer sees it. A row's "since" is the moment that its deadline
--- counts from, and null if it has no deadline. Without a since_column that moment is now().
+-- A write that leaves a row with a deadline, as one timer sees it. A row's "since" is the moment that
+-- its deadline counts from, and null if it has no deadline. Without a since_column that moment is now().
 CREATE TYPE due._write AS (
-    target    regclass,
     timer     integer,
     handler   text COLLATE "C",
     delay     interval,
@@ -49,8 +48,7 @@ CREATE TYPE due._write AS (
     old_key   text COLLATE "C",
     old_since timestamptz,
     key       text COLLATE "C",
-    since     timestamptz,
-    reason    text -- why it has no deadline
+    since     timestamptz
 );
 
 -- +goose Down

@@ -67,11 +67,10 @@ LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = 
 BEGIN
     EXECUTE format($sql$
         WITH unarmed AS (%s AND ($2 IS NULL OR _key = ANY ($2))
-        ), armed AS (
-            INSERT INTO due.tasks (handler, key, run_at, _origin, _timer, _since)
-            SELECT ($1).handler, _key, _deadline, 'backfill', ($1)._id, _moment FROM unarmed WHERE $3)
+        ), armed AS (%s)
         SELECT count(*), count(*) FILTER (WHERE _deadline <= now()) FROM unarmed
-        $sql$, due._unarmed_statement(t, h))
+        $sql$, due._unarmed_statement(t, h),
+        due._arm_statement('backfill', 'SELECT ($1)._id, ($1).handler, _key, _moment, _deadline FROM unarmed WHERE $3'))
     INTO armed, overdue USING t, keys, apply;
 END $$;
 
@@ -2490,32 +2489,83 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- functions/tasks.sql
+-- functions/task_delete.sql
 
--- The application's writes to due.tasks: inserting, moving and withdrawing.
+-- The application's DELETE and TRUNCATE of tasks, which withdraw them.
 
-CREATE FUNCTION due._task_flaw(key text, priority smallint, run_at timestamptz, payload jsonb) RETURNS text
-LANGUAGE sql STABLE AS $$
-    SELECT CASE
-        WHEN octet_length(key) > 512 THEN
-            format('key "%s..." is %s bytes; the most is 512, so put long values in payload', left(key, 40), octet_length(key))
-        WHEN priority NOT BETWEEN -9 AND 9 THEN format('priority is %s; give -9 to 9', priority)
-        WHEN run_at < '0001-01-01 00:00+15' THEN format('run_at is %s; give now() to run at once', run_at)
-        WHEN payload <> '{}' AND octet_length(payload::text) > 1048576 THEN
-            format('payload is %s bytes; the most is 1 MiB, so store the content elsewhere and pass its id', octet_length(payload::text))
-    END
-$$;
+-- due._settle writes its own history, and says so in a setting. Only an admin may, which this tests with the
+-- caller's rights just before "withdraw" fires. A WHEN would be parsed anew by each statement, at five times the cost.
+CREATE FUNCTION due._vet_settling() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF pg_catalog.current_setting('due.settling', true) OPERATOR(pg_catalog.=) 'on' THEN
+        PERFORM pg_catalog.set_config('due.settling', '', true)
+        WHERE NOT pg_catalog.has_table_privilege('due.handlers'::pg_catalog.regclass, 'UPDATE');
+    END IF;
+    RETURN NULL;
+END $$;
 
-CREATE FUNCTION due._refuse_keyless(h due.handlers) RETURNS void
-LANGUAGE sql AS $$
-    SELECT due._refuse('handler', h.name, 'key is null; give the key of a row of ' || h.target)
-$$;
+CREATE TRIGGER vet AFTER DELETE ON due.tasks
+    FOR EACH STATEMENT EXECUTE FUNCTION due._vet_settling();
 
-CREATE FUNCTION due._valid_traceparent(traceparent text) RETURNS text
-LANGUAGE sql IMMUTABLE AS $$
-    SELECT cleaned FROM lower(btrim(left(traceparent, 200))) AS cleaned
-    WHERE cleaned ~ '^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$' AND cleaned !~ '^ff|-0{32}-|-0{16}-'
-$$;
+-- A timer gives its reason in the setting due.withdrawal.
+CREATE FUNCTION due._record_withdrawals() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    at     timestamptz := clock_timestamp();
+    reason text := coalesce(nullif(current_setting('due.withdrawal', true), ''), 'deleted by ' || session_user);
+    any_follows boolean;
+BEGIN
+    IF current_setting('due.settling', true) = 'on' THEN
+        RETURN NULL;
+    END IF;
+    INSERT INTO due.history (id, run_at, created_at, finished_at, attempt, priority, handler, key, outcome, detail,
+                             errors, payload, expires_at, idempotency_key, traceparent, last_error, cause,
+                             _renewed_at, _origin, _timer, _since)
+    SELECT id, coalesce(_set_for, run_at), created_at, at, attempt, priority, handler, key, 'withdrawn',
+           CASE WHEN _daemon IS NULL THEN reason ELSE reason || ', while a delivery was in flight' END,
+           coalesce(_errors, '[]'), payload, expires_at, idempotency_key, traceparent, last_error, cause,
+           _renewed_at, _origin, _timer, _since
+    FROM deleted;
+
+    -- Paying an order with timers comes through here, and mostly nothing follows a withdrawal.
+    SELECT true INTO any_follows FROM deleted WHERE idempotency_key IS NOT NULL
+    UNION ALL SELECT true FROM due.handlers WHERE ordered
+    UNION ALL SELECT true FROM due.subscriptions WHERE topic LIKE 'due.%.withdrawn';
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+
+    PERFORM due._follow_up(h, gone.ids, at)
+    FROM (SELECT handler, array_agg(id) AS ids, bool_or(idempotency_key IS NOT NULL) AS windows
+          FROM deleted GROUP BY handler) AS gone
+    JOIN due.handlers h ON h.name = gone.handler
+    WHERE gone.windows OR h.ordered
+       OR EXISTS (SELECT FROM due.subscriptions WHERE topic = 'due.' || h.name || '.withdrawn');
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER withdraw AFTER DELETE ON due.tasks REFERENCING OLD TABLE AS deleted
+    FOR EACH STATEMENT EXECUTE FUNCTION due._record_withdrawals();
+
+-- It deletes until nothing is left, since a withdrawal may set off tasks, which TRUNCATE takes too.
+CREATE FUNCTION due._withdraw_all() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM set_config('due.settling', '', true);
+    LOOP
+        DELETE FROM due.tasks;
+        EXIT WHEN NOT FOUND;
+    END LOOP;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER withdraw_all BEFORE TRUNCATE ON due.tasks
+    FOR EACH STATEMENT EXECUTE FUNCTION due._withdraw_all();
+
+-- functions/task_insert.sql
+
+-- The application's INSERT of tasks.
 
 -- Runs only for the few rows that need it. A long key must be refused before an index chokes on it.
 CREATE FUNCTION due._admit_task() RETURNS trigger
@@ -2544,18 +2594,23 @@ CREATE TRIGGER admit BEFORE INSERT ON due.tasks FOR EACH ROW
 CREATE FUNCTION due._check_new_tasks() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
+    first text COLLATE "C";
     added record;
     h     due.handlers;
 BEGIN
-    -- One cheap pass lets the usual statement through: plain tasks of one handler.
-    PERFORM FROM inserted t
-    WHERE _origin IS NULL AND (
-        payload <> '{}' OR priority NOT BETWEEN -9 AND 9 OR run_at < '0001-01-01 00:00+15'
-        OR key IS NULL OR handler IS DISTINCT FROM (
-            SELECT name FROM due.handlers WHERE name = (SELECT handler FROM inserted LIMIT 1) AND max_backlog IS NULL))
-    LIMIT 1;
+    -- Three small queries let the usual statements through: a timer's, and sound tasks of one handler.
+    SELECT handler INTO first FROM inserted WHERE _origin IS NULL;
     IF NOT FOUND THEN
         RETURN NULL;
+    END IF;
+    PERFORM FROM due.handlers WHERE name = first AND max_backlog IS NULL;
+    IF FOUND THEN
+        PERFORM FROM inserted
+        WHERE handler <> first OR key IS NULL OR priority NOT BETWEEN -9 AND 9 OR run_at < '0001-01-01 00:00+15'
+           OR payload <> '{}' AND octet_length(payload::text) > 1048576;
+        IF NOT FOUND THEN
+            RETURN NULL;
+        END IF;
     END IF;
 
     FOR added IN
@@ -2580,6 +2635,33 @@ END $$;
 
 CREATE TRIGGER check_new AFTER INSERT ON due.tasks REFERENCING NEW TABLE AS inserted
     FOR EACH STATEMENT EXECUTE FUNCTION due._check_new_tasks();
+
+-- functions/tasks.sql
+
+-- What makes a task valid, and the application's UPDATE of one.
+
+CREATE FUNCTION due._task_flaw(key text, priority smallint, run_at timestamptz, payload jsonb) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE
+        WHEN octet_length(key) > 512 THEN
+            format('key "%s..." is %s bytes; the most is 512, so put long values in payload', left(key, 40), octet_length(key))
+        WHEN priority NOT BETWEEN -9 AND 9 THEN format('priority is %s; give -9 to 9', priority)
+        WHEN run_at < '0001-01-01 00:00+15' THEN format('run_at is %s; give now() to run at once', run_at)
+        WHEN payload <> '{}' AND octet_length(payload::text) > 1048576 THEN
+            format('payload is %s bytes; the most is 1 MiB, so store the content elsewhere and pass its id', octet_length(payload::text))
+    END
+$$;
+
+CREATE FUNCTION due._refuse_keyless(h due.handlers) RETURNS void
+LANGUAGE sql AS $$
+    SELECT due._refuse('handler', h.name, 'key is null; give the key of a row of ' || h.target)
+$$;
+
+CREATE FUNCTION due._valid_traceparent(traceparent text) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT cleaned FROM lower(btrim(left(traceparent, 200))) AS cleaned
+    WHERE cleaned ~ '^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$' AND cleaned !~ '^ff|-0{32}-|-0{16}-'
+$$;
 
 CREATE FUNCTION due._change_task() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -2619,65 +2701,11 @@ BEGIN
     RETURN new;
 END $$;
 
--- due._settle passes by this trigger and the next, which only an admin may.
+-- due._settle passes by this trigger, which only an admin may.
 CREATE TRIGGER change BEFORE UPDATE OF handler, key, run_at, payload, priority, idempotency_key, traceparent ON due.tasks
     FOR EACH ROW
     WHEN (current_setting('due.settling', true) IS DISTINCT FROM 'on' OR NOT has_table_privilege('due.handlers'::regclass, 'UPDATE'))
     EXECUTE FUNCTION due._change_task();
-
--- A timer gives its reason in the setting due.withdrawal.
-CREATE FUNCTION due._record_withdrawals() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    at     timestamptz := clock_timestamp();
-    reason text := coalesce(nullif(current_setting('due.withdrawal', true), ''), 'deleted by ' || session_user);
-BEGIN
-    INSERT INTO due.history (id, run_at, created_at, finished_at, attempt, priority, handler, key, outcome, detail,
-                             errors, payload, expires_at, idempotency_key, traceparent, last_error, cause,
-                             _renewed_at, _origin, _timer, _since)
-    SELECT id, coalesce(_set_for, run_at), created_at, at, attempt, priority, handler, key, 'withdrawn',
-           CASE WHEN _daemon IS NULL THEN reason ELSE reason || ', while a delivery was in flight' END,
-           coalesce(_errors, '[]'), payload, expires_at, idempotency_key, traceparent, last_error, cause,
-           _renewed_at, _origin, _timer, _since
-    FROM deleted;
-
-    -- Paying an order with timers comes through here, and mostly nothing follows a withdrawal.
-    PERFORM FROM deleted
-    WHERE idempotency_key IS NOT NULL OR EXISTS (SELECT FROM due.handlers WHERE ordered)
-       OR EXISTS (SELECT FROM due.subscriptions WHERE topic LIKE 'due.%.withdrawn')
-    LIMIT 1;
-    IF NOT FOUND THEN
-        RETURN NULL;
-    END IF;
-
-    PERFORM due._follow_up(h, gone.ids, at)
-    FROM (SELECT handler, array_agg(id) AS ids, bool_or(idempotency_key IS NOT NULL) AS windows
-          FROM deleted GROUP BY handler) AS gone
-    JOIN due.handlers h ON h.name = gone.handler
-    WHERE gone.windows OR h.ordered
-       OR EXISTS (SELECT FROM due.subscriptions WHERE topic = 'due.' || h.name || '.withdrawn');
-    RETURN NULL;
-END $$;
-
-CREATE TRIGGER withdraw AFTER DELETE ON due.tasks REFERENCING OLD TABLE AS deleted
-    FOR EACH STATEMENT
-    WHEN (current_setting('due.settling', true) IS DISTINCT FROM 'on' OR NOT has_table_privilege('due.handlers'::regclass, 'UPDATE'))
-    EXECUTE FUNCTION due._record_withdrawals();
-
--- It deletes until nothing is left, since a withdrawal may set off tasks, which TRUNCATE takes too.
-CREATE FUNCTION due._withdraw_all() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    PERFORM set_config('due.settling', '', true);
-    LOOP
-        DELETE FROM due.tasks;
-        EXIT WHEN NOT FOUND;
-    END LOOP;
-    RETURN NULL;
-END $$;
-
-CREATE TRIGGER withdraw_all BEFORE TRUNCATE ON due.tasks
-    FOR EACH STATEMENT EXECUTE FUNCTION due._withdraw_all();
 
 -- functions/timer_cancel.sql
 
@@ -2690,12 +2718,14 @@ LANGUAGE plpgsql AS $$
 DECLARE
     spent    text := current_setting('due.spent_timer', true); -- see due._skip_stale
     timer    record;
+    id       integer;
     terms    record;
     returned text[];
     followed text[];
 BEGIN
     FOR timer IN SELECT * FROM due._timers_on(h._target) LOOP
-        CONTINUE WHEN (timer.t).handler = h.name AND (timer.t)._id::text = spent;
+        id := (timer.t)._id;
+        CONTINUE WHEN (timer.t).handler = h.name AND id::text = spent;
         BEGIN
             terms := due._timer_terms(timer.t, timer.h, '');
         EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception THEN
@@ -2705,12 +2735,12 @@ BEGIN
         returned := returned || format(
             '%2$s AS _key%1$s, %3$s AS _since%1$s, CASE WHEN %3$s IS NOT NULL THEN '
             '(SELECT %3$s FROM %4$s AS _before WHERE _before.%5$I = %4$s.%5$I LIMIT 1) END AS _was%1$s',
-            (timer.t)._id, terms.key, terms.since, h._target, terms.key_column);
+            id, terms.key, terms.since, h._target, terms.key_column);
         followed := followed || format(
             'due._follow_cancel(%1$s, %2$L, array_agg(_key%1$s) FILTER (WHERE _was%1$s IS NULL), '
-            'array_agg(ROW(%3$s, _key%1$s, _was%1$s, _key%1$s, _since%1$s, NULL)::due._write) '
-            'FILTER (WHERE _since%1$s IS NOT NULL AND _since%1$s IS DISTINCT FROM _was%1$s))',
-            (timer.t)._id, format('status is %L', h.set_status), due._write_head(timer.t, h._target));
+            'array_agg(%3$s) FILTER (WHERE _since%1$s IS NOT NULL AND _since%1$s IS DISTINCT FROM _was%1$s))',
+            id, format('status is %L', h.set_status),
+            due._write_source(timer.t, '_key' || id, '_was' || id, '_key' || id, '_since' || id));
     END LOOP;
 
     IF NOT FOUND OR NOT due._can_follow_as_set(h) THEN
@@ -2745,7 +2775,10 @@ BEGIN
         PERFORM due._disarm(ARRAY[timer], unarmed, reason);
     END IF;
     IF writes IS NOT NULL THEN
-        PERFORM due._follow_writes(writes, true);
+        EXECUTE due._arm_statement('timer', $sql$
+            SELECT timer, handler, key, kept, due._deadline(kept, delay, timezone)
+            FROM (SELECT w.*, CASE WHEN old_since IS NULL THEN since ELSE due._move(w) END AS kept FROM unnest($1) AS w) AS moved
+            $sql$) USING writes;
     END IF;
 END $$;
 
@@ -2947,6 +2980,228 @@ EXCEPTION WHEN lock_not_available THEN
     RETURN; -- The next round comes in a second.
 END $$;
 
+-- functions/timer_recalls.sql
+
+-- Withdrawing later the tasks that a write could not withdraw on the spot.
+
+-- Disowns tasks without touching them. The status check skips them, and upkeep withdraws them.
+CREATE FUNCTION due._recall(timers integer[], keys text[], why text) RETURNS void
+LANGUAGE sql AS $$
+    INSERT INTO due._recalls (below, timer, key, reason)
+    SELECT nextval('due.tasks_id_seq'), timer, key, why FROM unnest(timers) AS timer, unnest(coalesce(keys, '{NULL}')) AS key
+    WHERE key IS NULL OR octet_length(key) <= 512
+$$;
+
+CREATE FUNCTION due._is_recalled(timer_id integer, task_key text, task bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    -- The subtraction keeps the planner off the primary key.
+    RETURN EXISTS (SELECT FROM due._recalls WHERE key = task_key COLLATE "C" AND timer = timer_id AND below - task > 0)
+        OR EXISTS (SELECT FROM due._recalls WHERE key IS NULL AND timer = timer_id AND below - task > 0);
+END $$;
+
+-- Withdraws the tasks that were recalled. A recall stays until none of its tasks is left.
+CREATE FUNCTION due._withdraw_recalled() RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    recall due._recalls;
+    ids    bigint[];
+    gone   bigint;
+BEGIN
+    FOR recall IN SELECT * FROM due._recalls ORDER BY below LIMIT 2000 FOR UPDATE SKIP LOCKED LOOP
+        IF recall.key IS NULL THEN
+            ids := ARRAY(SELECT id FROM due.tasks WHERE _timer = recall.timer AND id < recall.below LIMIT 5000);
+        ELSE
+            ids := ARRAY(SELECT id FROM due.tasks WHERE key = recall.key AND _timer = recall.timer AND recall.below - id > 0);
+        END IF;
+        PERFORM set_config('due.withdrawal', recall.reason, true);
+        DELETE FROM due.tasks WHERE id = ANY (ARRAY(SELECT id FROM due.tasks WHERE id = ANY (ids) FOR UPDATE SKIP LOCKED));
+        GET DIAGNOSTICS gone = ROW_COUNT;
+        DELETE FROM due._recalls WHERE below = recall.below AND gone = cardinality(ids) AND gone < 5000;
+    END LOOP;
+    PERFORM set_config('due.withdrawal', '', true);
+END $$;
+
+-- functions/timer_source.sql
+
+-- The text of the trigger function that each table with timers gets. It names only the columns that
+-- its timers read. Nothing in the catalog depends on those columns, so the application may alter them
+-- freely. The timers are part of the text, which no snapshot can hide.
+--
+-- PL/pgSQL sets each expression up anew in every transaction that reaches it, at a cost that grows
+-- with its length. So the function keeps to plain variables, and branches before it computes.
+
+-- An expression that reads a column also names the table. That has it planned anew after
+-- ALTER TABLE, where it would otherwise fail on the column's old type. The planner drops the test.
+CREATE FUNCTION due._tied_to(target text, expression text) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT format('(CASE WHEN %L::regclass IS NOT NULL THEN %s END)', target, expression)
+$$;
+
+-- The template once for each timer, whose id is %1$s, joined by "glue".
+CREATE FUNCTION due._for_each_timer(timers due.timers[], template text, glue text DEFAULT ' ') RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT string_agg(format(template, _id), glue) FROM unnest(timers)
+$$;
+
+-- The code that reads the row for timers that read it alike. It cannot fail, and writes
+-- nothing unless a timer is broken, so its subtransaction takes no transaction id.
+CREATE FUNCTION due._reading_source(timers due.timers[], h due.handlers) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    before    record := due._timer_terms(timers[1], h, 'old.');
+    after     record := due._timer_terms(timers[1], h, 'new.');
+    ours      text := format('TG_RELID = %L::regclass', h._target);
+    old_row   text := format('IF TG_OP <> ''INSERT'' THEN old_key := %s; old_since := %s; END IF;',
+                             due._tied_to(h._target, before.key), due._tied_to(h._target, before.since));
+    type_test text;
+BEGIN
+    IF due._is_partitioned(h._target) THEN
+        ours := format('pg_partition_root(TG_RELID) = pg_partition_root(%L)', h._target);
+        old_row := format('old_key := CASE WHEN TG_OP = ''INSERT'' THEN %s ELSE %s END; old_since := due._join_move(%s, TG_OP, old_key, %s);',
+                          due._tied_to(h._target, after.key), before.key, timers[1]._id, due._tied_to(h._target, before.since));
+    END IF;
+    IF timers[1].since_column IS NOT NULL THEN
+        type_test := format('IF NOT %s THEN RAISE ''its since_column is of a type that it cannot read''; END IF;',
+                            due._tied_to(h._target, after.fits));
+    END IF;
+    RETURN format($sql$
+    BEGIN
+        IF (%2$s) IS NOT TRUE THEN
+            RETURN NULL; -- Another table has taken this one's name.
+        END IF;
+        %3$s
+        %4$s
+        since := %5$s;
+        IF since IS NOT NULL THEN
+            key_%1$s := %6$s;
+        ELSE
+            reason := CASE WHEN TG_OP = 'DELETE' THEN 'the row was deleted' ELSE %7$s END;
+        END IF;
+    EXCEPTION WHEN OTHERS THEN
+        since := NULL;
+        old_since := NULL;
+        %8$s
+    END;$sql$, timers[1]._id, ours, type_test, old_row, due._tied_to(h._target, after.since), due._tied_to(h._target, after.key),
+        due._tied_to(h._target, after.reason), due._for_each_timer(timers, 'PERFORM due._miss(%s, SQLERRM);'));
+END $$;
+
+-- The code that acts on what was read. It moves tasks, and notes those to add and to withdraw.
+CREATE FUNCTION due._following_source(timers due.timers[], h due.handlers) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    ids   integer[] := ARRAY(SELECT _id FROM unnest(timers));
+    -- An updated row may find a task left over, and so may a new one whose partition was truncated unseen.
+    fresh text := CASE WHEN due._is_partitioned(h._target) THEN 'false' ELSE 'TG_OP = ''INSERT''' END;
+    moves text;
+    leave text := format($sql$
+        IF old_key <> left_key OR reason <> left_reason THEN
+            unused := due._disarm(leaving, ARRAY[left_key], left_reason);
+            leaving := NULL;
+        END IF;
+        leaving := leaving || %L::integer[];
+        left_key := old_key;
+        left_reason := reason;$sql$, ids);
+BEGIN
+    SELECT string_agg(format('since_%s := due._move(%s);', t._id, due._write_source(t, 'old_key', 'old_since', 'key_' || ids[1], 'since')), ' ')
+    INTO moves FROM unnest(timers) AS t;
+    RETURN format($sql$
+    IF since IS NOT NULL THEN
+        IF %s THEN
+            %s
+        ELSE
+            %s
+        END IF;
+    ELSIF old_since IS NOT NULL THEN%s
+    ELSIF TG_OP = 'TRUNCATE' THEN
+        unused := due._disarm(%L, NULL, 'the table was truncated');
+    END IF;
+$sql$, fresh, due._for_each_timer(timers, 'since_%s := since;'), moves, leave, ids);
+END $$;
+
+-- The code that lets an UPDATE through at once, if it changes none of these columns.
+CREATE FUNCTION due._shortcut_source(target text, columns text[]) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT format($sql$
+    IF TG_OP = 'UPDATE' THEN
+        BEGIN
+            IF %s THEN
+                RETURN NULL;
+            END IF;
+        EXCEPTION WHEN OTHERS THEN
+            NULL; -- The timer whose column it is says so below.
+        END;
+    END IF;
+$sql$, due._tied_to(target, format('record_image_eq(ROW(%s), ROW(%s))', string_agg(due._field('old.', name), ', ' ORDER BY name),
+                                   string_agg(due._field('new.', name), ', ' ORDER BY name))))
+    FROM (SELECT DISTINCT unnest(columns) COLLATE "C") AS watched (name)
+$$;
+
+-- A row's timers nearly always start and end together, so they share one INSERT and one DELETE.
+CREATE FUNCTION due._trigger_source(target text) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    alike   record;
+    working due.timers[];
+    columns text[];
+    tasks   text[];
+    blocks  text;
+    broken  text;
+BEGIN
+    FOR alike IN
+        SELECT array_agg(t ORDER BY (t)._id) AS timers, min((t)._id) AS first, (array_agg(h))[1] AS h, flaw, terms
+        FROM (SELECT t, h, flaw, CASE WHEN flaw IS NULL THEN to_jsonb(due._timer_terms(t, h, '')) END AS terms
+              FROM due._timers_on(target), due._timer_flaw(t, h)) AS timer
+        GROUP BY flaw, terms ORDER BY first
+    LOOP
+        IF alike.flaw IS NOT NULL THEN
+            broken := concat(broken, string_agg(format(E'\n    PERFORM due._miss(%s, %L);', _id, alike.flaw), '')) FROM unnest(alike.timers);
+            CONTINUE;
+        END IF;
+        working := working || alike.timers;
+        columns := columns || ARRAY(SELECT jsonb_array_elements_text(alike.terms -> 'columns'));
+        tasks := tasks || ARRAY(SELECT format('(%s)', due._task_source(t, 'key_' || alike.first, 'since_' || t._id)) FROM unnest(alike.timers) AS t);
+        blocks := concat(blocks, due._reading_source(alike.timers, alike.h), due._following_source(alike.timers, alike.h));
+    END LOOP;
+
+    IF working IS NULL THEN
+        RETURN format(E'\nBEGIN%s\n    RETURN NULL;\nEND\n', broken);
+    END IF;
+    RETURN format($sql$
+DECLARE
+    old_key text; old_since timestamptz; since timestamptz; reason text;
+    leaving integer[]; left_key text; left_reason text;
+    %s
+    unused boolean; -- An assignment costs a fraction of PERFORM.
+BEGIN%s%s%s
+    IF leaving IS NOT NULL THEN
+        unused := due._disarm(leaving, ARRAY[left_key], left_reason);
+    END IF;
+    IF coalesce(%s) IS NOT NULL THEN
+        %s;
+    END IF;
+    RETURN NULL;
+END
+$sql$, due._for_each_timer(working, 'key_%1$s text; since_%1$s timestamptz;'), broken, due._shortcut_source(target, columns), blocks,
+        due._for_each_timer(working, 'since_%s', ', '), due._arm_statement('timer', 'VALUES ' || array_to_string(tasks, ', ')));
+END $$;
+
+-- Tells a row that moved to another partition from one that was deleted. It reads the table, which
+-- may run its owner's code, so unlike the main function it has only the rights of the writer.
+CREATE FUNCTION due._probe_source(target text) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format($sql$
+BEGIN
+    PERFORM set_config('due.key_remains', EXISTS (SELECT FROM %s AS remaining WHERE %s = %s)::text, true);
+    RETURN NULL;
+EXCEPTION WHEN OTHERS THEN
+    PERFORM set_config('due.key_remains', 'false', true);
+    RETURN NULL;
+END
+$sql$, to_regclass(target), due._field('remaining.', name), due._field('old.', name))
+    FROM coalesce((SELECT (due._target_key(h)).name FROM due._timers_on(target), due._timer_flaw(t, h) WHERE flaw IS NULL LIMIT 1), 'ctid') AS name -- with every timer broken there is no key, and nobody reads the answer
+$$;
+
 -- functions/timer_tasks.sql
 
 -- Arming, moving and withdrawing tasks as rows are written. All this runs in the application's
@@ -2959,26 +3214,26 @@ BEGIN
     WHERE NOT EXISTS (SELECT FROM due._misses WHERE timer = timer_id);
 END $$;
 
+CREATE FUNCTION due._miss_long_key(timer integer) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM due._miss(timer, 'a key is longer than 512 bytes');
+    RETURN false;
+END $$;
+
+-- SQL that adds a task for each row of a query over due._task_source, if the row has a "since".
+CREATE FUNCTION due._arm_statement(origin text, query text) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT format($sql$INSERT INTO due.tasks (handler, key, run_at, _origin, _timer, _since)
+        SELECT handler, key, run_at, %L, _timer, _since FROM (%s) AS armed (_timer, handler, key, _since, run_at)
+        WHERE _since IS NOT NULL AND (octet_length(key) <= 512 OR due._miss_long_key(_timer))$sql$, origin, query)
+$$;
+
 -- True if touching a task that someone else has touched can raise. Only then is a subtransaction worth its price.
 CREATE FUNCTION due._may_collide() RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT current_setting('transaction_isolation') <> 'read committed' OR current_setting('lock_timeout') <> '0'
 $$;
-
--- Disowns tasks without touching them. The status check skips them, and upkeep withdraws them.
-CREATE FUNCTION due._recall(timers integer[], keys text[], why text) RETURNS void
-LANGUAGE sql AS $$
-    INSERT INTO due._recalls (below, timer, key, reason)
-    SELECT nextval('due.tasks_id_seq'), timer, key, why FROM unnest(timers) AS timer, unnest(coalesce(keys, '{NULL}')) AS key
-$$;
-
-CREATE FUNCTION due._is_recalled(timer_id integer, task_key text, task bigint) RETURNS boolean
-LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
-BEGIN
-    -- The subtraction keeps the planner off the primary key.
-    RETURN EXISTS (SELECT FROM due._recalls WHERE key = task_key COLLATE "C" AND timer = timer_id AND below - task > 0)
-        OR EXISTS (SELECT FROM due._recalls WHERE key IS NULL AND timer = timer_id AND below - task > 0);
-END $$;
 
 -- Null keys are all keys. Tasks are found by key alone, since a fallback may have taken one over.
 CREATE FUNCTION due._delete_timer_tasks(timers integer[], keys text[], why text) RETURNS boolean
@@ -3050,9 +3305,17 @@ END $$;
 CREATE FUNCTION due._move(w due._write) RETURNS timestamptz
 LANGUAGE plpgsql AS $$
 DECLARE
-    task  due.tasks := due._task_before(w);
-    moved boolean := false;
+    task  due.tasks;
+    moved boolean;
 BEGIN
+    IF w.since = w.old_since AND w.key = w.old_key THEN
+        RETURN NULL;
+    ELSIF octet_length(w.key) > 512 THEN
+        PERFORM due._disarm(ARRAY[w.timer], ARRAY[w.old_key], 'a key is longer than 512 bytes') WHERE w.old_since IS NOT NULL;
+        RETURN w.since; -- for due._arm_statement to report
+    END IF;
+
+    task := due._task_before(w);
     IF task.id IS NULL THEN
         NULL;
     ELSIF task.key <> w.key AND due._is_recalled(w.timer, w.key, task.id) THEN
@@ -3066,107 +3329,24 @@ BEGIN
             RETURN due._give_up(task, w);
         END;
     END IF;
-    RETURN CASE WHEN NOT moved THEN nullif(w.since, w.old_since) END;
+    RETURN CASE WHEN moved IS NOT TRUE THEN nullif(w.since, w.old_since) END;
 END $$;
 
--- Brings tasks in line with writes. "fresh" says that a row that had no deadline can have no task left over.
-CREATE FUNCTION due._follow_writes(writes due._write[], fresh boolean) RETURNS boolean
-LANGUAGE plpgsql AS $$
-DECLARE
-    w       due._write;
-    arming  due._write[];
-    leaving integer[];
-    left_as due._write;
-    unused  boolean; -- an assignment costs a fraction of PERFORM
-BEGIN
-    FOREACH w IN ARRAY writes LOOP
-        IF w.since IS NOT NULL AND octet_length(w.key) <= 512 THEN
-            IF w.old_since IS NOT NULL OR NOT fresh THEN
-                CONTINUE WHEN w.since = w.old_since AND w.key = w.old_key;
-                w.since := due._move(w);
-                CONTINUE WHEN w.since IS NULL;
-            END IF;
-            arming := array_append(arming, w);
-            CONTINUE;
-        ELSIF w.since IS NOT NULL THEN
-            w.reason := 'a key is longer than 512 bytes';
-            PERFORM due._miss(w.timer, w.reason);
-        END IF;
-
-        CONTINUE WHEN w.old_since IS NULL OR octet_length(w.old_key) > 512;
-        -- A row's timers nearly always leave together, and share one statement.
-        IF w.old_key <> left_as.old_key OR w.reason <> left_as.reason THEN
-            unused := due._disarm(leaving, ARRAY[left_as.old_key], left_as.reason);
-            leaving := NULL;
-        END IF;
-        leaving := array_append(leaving, w.timer);
-        left_as := w;
-    END LOOP;
-
-    IF leaving IS NOT NULL THEN
-        unused := due._disarm(leaving, ARRAY[left_as.old_key], left_as.reason);
-    END IF;
-    IF arming IS NOT NULL THEN
-        unused := due._arm(arming);
-    END IF;
-    RETURN true;
-END $$;
-
-CREATE FUNCTION due._arm(writes due._write[]) RETURNS boolean
-LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
-BEGIN
-    INSERT INTO due.tasks (handler, key, run_at, _origin, _timer, _since)
-    SELECT (w).handler, (w).key, due._deadline((w).since, (w).delay, (w).timezone), 'timer', (w).timer, (w).since
-    FROM (SELECT unnest(writes) AS w) AS listed;
-    RETURN FOUND;
-END $$;
-
--- A row that moves to another partition fires DELETE and then INSERT. This holds the first back,
--- in a setting, and joins it to the second, so that the row keeps its deadline.
-CREATE FUNCTION due._join_moves(writes due._write[], operation text) RETURNS due._write[]
+-- A row that moves to another partition fires DELETE and then INSERT. This holds the first back, in a
+-- setting, and joins it to the second, so that the row keeps its deadline. Returns the old "since" to go by.
+CREATE FUNCTION due._join_move(timer integer, operation text, key text, old_since timestamptz) RETURNS timestamptz
 LANGUAGE plpgsql SET datestyle = iso AS $$
 DECLARE
-    w      due._write;
-    held   text[];
-    joined due._write[] := '{}';
+    held text[] := nullif(current_setting('due.moving_' || timer, true), '');
 BEGIN
-    FOREACH w IN ARRAY writes LOOP
-        held := nullif(current_setting('due.moving_' || w.timer, true), '');
-        IF operation = 'DELETE' AND w.old_since IS NOT NULL AND current_setting('due.key_remains', true) = 'true' THEN
-            PERFORM set_config('due.moving_' || w.timer, ARRAY[w.old_key, w.old_since::text]::text, true);
-            CONTINUE;
-        ELSIF operation = 'INSERT' AND held IS NOT NULL THEN
-            PERFORM set_config('due.moving_' || w.timer, '', true);
-            IF held[1] = w.key THEN
-                w.old_key := w.key;
-                w.old_since := held[2];
-            END IF;
-        END IF;
-        joined := joined || w;
-    END LOOP;
-    RETURN joined;
-END $$;
-
--- Withdraws the tasks that were recalled. A recall stays until none of its tasks is left.
-CREATE FUNCTION due._withdraw_recalled() RETURNS void
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
-DECLARE
-    recall due._recalls;
-    ids    bigint[];
-    gone   bigint;
-BEGIN
-    FOR recall IN SELECT * FROM due._recalls ORDER BY below LIMIT 2000 FOR UPDATE SKIP LOCKED LOOP
-        IF recall.key IS NULL THEN
-            ids := ARRAY(SELECT id FROM due.tasks WHERE _timer = recall.timer AND id < recall.below LIMIT 5000);
-        ELSE
-            ids := ARRAY(SELECT id FROM due.tasks WHERE key = recall.key AND _timer = recall.timer AND recall.below - id > 0);
-        END IF;
-        PERFORM set_config('due.withdrawal', recall.reason, true);
-        DELETE FROM due.tasks WHERE id = ANY (ARRAY(SELECT id FROM due.tasks WHERE id = ANY (ids) FOR UPDATE SKIP LOCKED));
-        GET DIAGNOSTICS gone = ROW_COUNT;
-        DELETE FROM due._recalls WHERE below = recall.below AND gone = cardinality(ids) AND gone < 5000;
-    END LOOP;
-    PERFORM set_config('due.withdrawal', '', true);
+    IF operation = 'DELETE' AND old_since IS NOT NULL AND current_setting('due.key_remains', true) = 'true' THEN
+        PERFORM set_config('due.moving_' || timer, ARRAY[key, old_since::text]::text, true);
+        RETURN NULL;
+    ELSIF operation = 'INSERT' AND held IS NOT NULL THEN
+        PERFORM set_config('due.moving_' || timer, '', true);
+        RETURN CASE WHEN held[1] = key THEN held[2] END;
+    END IF;
+    RETURN old_since;
 END $$;
 
 -- functions/timer_terms.sql
@@ -3190,16 +3370,14 @@ LANGUAGE sql IMMUTABLE AS $$
 $$;
 
 -- Days and months count on the timer's calendar, never on that of the session that wrote the row.
+-- With a constant delay, the planner keeps one branch. Months are tested apart, since '1 month -30 days' equals '0'.
 CREATE FUNCTION due._deadline(since timestamptz, delay interval, zone text) RETURNS timestamptz
-LANGUAGE plpgsql IMMUTABLE AS $$
-BEGIN
-    -- Months are tested apart, since '1 month -30 days' equals '0'.
-    IF date_trunc('month', delay) <> '0' OR date_trunc('day', delay) <> '0' THEN
-        since := (since AT TIME ZONE coalesce(zone, 'UTC') + date_trunc('day', delay)) AT TIME ZONE coalesce(zone, 'UTC');
-        delay := delay - date_trunc('day', delay);
-    END IF;
-    RETURN greatest('0001-01-02 00:00+00', since + delay);
-END $$;
+LANGUAGE sql STABLE AS $$
+    SELECT greatest('0001-01-02 00:00+00', CASE
+        WHEN date_trunc('month', delay) = '0' AND date_trunc('day', delay) = '0' THEN since + delay
+        ELSE (since AT TIME ZONE coalesce(zone, 'UTC') + date_trunc('day', delay)) AT TIME ZONE coalesce(zone, 'UTC')
+             + (delay - date_trunc('day', delay)) END)
+$$;
 
 -- Always in quotes: quote_ident does not know PL/pgSQL's own keywords, such as loop.
 CREATE FUNCTION due._field(prefix text, name text) RETURNS text
@@ -3263,7 +3441,6 @@ BEGIN
     END IF;
 
     since := 'pg_catalog.now()';
-    fits := 'true';
     IF t.since_column IS NOT NULL THEN
         type := due._column_type(h, t.since_column);
         IF type::regtype <> ALL ('{timestamptz,timestamp,date}'::regtype[]) THEN
@@ -3287,10 +3464,17 @@ BEGIN
                          $sql$'status is ' || CASE WHEN %1$s IS NULL THEN 'null' ELSE quote_literal(concat(%1$s)) END$sql$, status) END);
 END $$;
 
--- SQL for the first fields of a due._write.
-CREATE FUNCTION due._write_head(t due.timers, target text) RETURNS text
+-- SQL for a due._write, from SQL for its last four fields.
+CREATE FUNCTION due._write_source(t due.timers, old_key text, old_since text, key text, since text) RETURNS text
 LANGUAGE sql STABLE SET intervalstyle = iso_8601 AS $$
-    SELECT format('%L::regclass, %s, %L, %L, %L, %L', target, t._id, t.handler, t.delay, t.timezone, t.since_column IS NOT NULL)
+    SELECT format('ROW(%s, %L, %L, %L, %L, %s, %s, %s, %s)::due._write',
+                  t._id, t.handler, t.delay, t.timezone, t.since_column IS NOT NULL, old_key, old_since, key, since)
+$$;
+
+-- SQL for the columns that due._arm_statement takes.
+CREATE FUNCTION due._task_source(t due.timers, key text, since text) RETURNS text
+LANGUAGE sql STABLE SET intervalstyle = iso_8601 AS $$
+    SELECT format('%s, %L::text, %s, %s, due._deadline(%4$s, %L, %L)', t._id, t.handler, key, since, t.delay, t.timezone)
 $$;
 
 -- Why this timer cannot follow its table, and the SQLSTATE of that; nulls if it can.
@@ -3312,9 +3496,7 @@ END $$;
 
 -- functions/timer_triggers.sql
 
--- The triggers on the application's tables. Each table gets a function written for it, which names
--- only the columns that its timers read. Nothing in the catalog depends on those columns, so the
--- application may alter them freely. The timers are part of the text, which no snapshot can hide.
+-- Putting the triggers on the application's tables, and taking them off.
 
 -- Of the function, and of the triggers, where the underscore puts it before the application's own.
 CREATE FUNCTION due._trigger_name(target text) RETURNS text
@@ -3335,130 +3517,19 @@ BEGIN
     RETURN EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = to_regclass(target) AND relkind = 'p');
 END $$;
 
--- The code that adds a row's write to "writes", for timers that read the row alike.
---
--- Every expression that reads a column also names the table as a regclass. That has it planned anew
--- after ALTER TABLE, where it would otherwise fail on the column's old type. An expression is set up
--- once per transaction, at a cost that grows with its length, so INSERT has a short one of its own.
-CREATE FUNCTION due._reading_source(timers due.timers[], h due.handlers) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    partitioned boolean := due._is_partitioned(h._target);
-    before      record := due._timer_terms(timers[1], h, 'old.');
-    after       record := due._timer_terms(timers[1], h, 'new.');
-    copies      text;
-    misses      text;
-BEGIN
-    SELECT string_agg(format(', ROW(%s, w.old_key, w.old_since, w.key, w.since, w.reason)::due._write', due._write_head(t, h._target)), '')
-               FILTER (WHERE t._id <> timers[1]._id),
-           string_agg(format('due._miss(%s, SQLERRM)', t._id), ', ')
-    INTO copies, misses FROM unnest(timers) AS t;
-    RETURN format($sql$
-    BEGIN
-        IF (%1$s AND %2$s) IS NOT TRUE THEN
-            IF %1$s THEN
-                RAISE 'its since_column is of a type that it cannot read';
-            END IF;
-            RETURN NULL; -- Another table has taken this one's name.
-        ELSIF TG_OP = 'INSERT' AND %9$L IS FALSE THEN
-            w := ROW(%3$s, NULL, NULL, %6$s, %7$s, NULL)::due._write;
-        ELSE
-            w := ROW(%3$s, %4$s, %5$s, %6$s, %7$s,
-                     CASE WHEN TG_OP = 'DELETE' THEN 'the row was deleted' ELSE %8$s END)::due._write;
-        END IF;
-        writes := writes || ARRAY[w%10$s];
-    EXCEPTION WHEN OTHERS THEN
-        PERFORM %11$s;
-    END;$sql$,
-        format(CASE WHEN partitioned THEN 'pg_partition_root(TG_RELID) = pg_partition_root(%L)' ELSE 'TG_RELID = %L::regclass' END, h._target),
-        after.fits, due._write_head(timers[1], h._target), before.key, before.since, after.key, after.since, after.reason,
-        partitioned, copies, misses);
-END $$;
-
-CREATE FUNCTION due._trigger_source(target text, OUT body text, OUT key_column text)
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    alike    record;
-    columns  text[];
-    blocks   text := '';
-    shortcut boolean := true;
-BEGIN
-    FOR alike IN
-        SELECT array_agg(t ORDER BY (t)._id) AS timers, (array_agg(h))[1] AS h, flaw, terms
-        FROM (SELECT t, h, flaw, CASE WHEN flaw IS NULL THEN to_jsonb(due._timer_terms(t, h, '')) END AS terms
-              FROM due._timers_on(target), due._timer_flaw(t, h)) AS timer
-        GROUP BY flaw, terms ORDER BY min((t)._id)
-    LOOP
-        IF alike.flaw IS NULL THEN
-            blocks := blocks || due._reading_source(alike.timers, alike.h);
-            columns := columns || ARRAY(SELECT jsonb_array_elements_text(alike.terms -> 'columns'));
-            key_column := coalesce(key_column, alike.terms ->> 'key_column');
-        ELSE
-            blocks := blocks || string_agg(format(E'\n    PERFORM due._miss(%s, %L);', _id, alike.flaw), '') FROM unnest(alike.timers);
-            shortcut := false;
-        END IF;
-    END LOOP;
-
-    SELECT format('record_image_eq(ROW(%s), ROW(%s)) AND %L::regclass IS NOT NULL',
-                  string_agg(due._field('old.', name), ', ' ORDER BY name), string_agg(due._field('new.', name), ', ' ORDER BY name), target)
-    INTO body FROM (SELECT DISTINCT unnest(columns) COLLATE "C") AS watched (name);
-    body := format($sql$
-DECLARE
-    w      due._write;
-    writes due._write[];
-BEGIN
-    IF TG_OP = 'UPDATE' THEN
-        BEGIN
-            IF %s THEN
-                RETURN NULL;
-            END IF;
-        EXCEPTION WHEN OTHERS THEN
-            NULL; -- The timer whose column it is says so below.
-        END;
-    END IF;%s
-
-    IF TG_OP = 'TRUNCATE' THEN
-        PERFORM due._disarm(ARRAY(SELECT timer FROM unnest(writes)), NULL, 'the table was truncated');
-    ELSIF writes IS NOT NULL AND due._follow_writes(%s) THEN
-        NULL;
-    END IF;
-    RETURN NULL;
-END
-$sql$, CASE WHEN shortcut THEN body ELSE 'false' END, blocks,
-        -- A partition can be dropped or truncated unseen, and leave tasks behind.
-        CASE WHEN due._is_partitioned(target) THEN 'due._join_moves(writes, TG_OP), false' ELSE 'writes, TG_OP = ''INSERT''' END);
-END $$;
-
--- Tells a row that moved to another partition from one that was deleted. It reads the table, which
--- may run its owner's code, so unlike the main function it has only the rights of the writer.
-CREATE FUNCTION due._probe_source(target text, key_column text) RETURNS text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format($sql$
-BEGIN
-    PERFORM set_config('due.key_remains', EXISTS (SELECT FROM %s AS remaining WHERE %s = %s)::text, true);
-    RETURN NULL;
-EXCEPTION WHEN OTHERS THEN
-    PERFORM set_config('due.key_remains', 'false', true);
-    RETURN NULL;
-END
-$sql$, to_regclass(target), due._field('remaining.', name), due._field('old.', name))
-    FROM coalesce(key_column, 'ctid') AS name -- with every timer broken there is no key, and nobody reads the answer
-$$;
-
 -- Writes a table's functions, and lets "definer" attach them. So may the owner of a partitioned
 -- table, whose CREATE TABLE ... PARTITION OF copies the triggers.
 CREATE FUNCTION due._write_trigger_functions(target text, definer name) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     name   text := due._trigger_name(target);
-    source record := due._trigger_source(target);
     owner  regrole := (SELECT relowner FROM pg_class WHERE oid = to_regclass(target) AND relkind = 'p');
     made   record;
 BEGIN
     FOR made IN
-        SELECT name AS name, 'DEFINER' AS security, source.body
+        SELECT name AS name, 'DEFINER' AS security, due._trigger_source(target) AS body
         UNION ALL
-        SELECT name || '_probe', 'INVOKER', due._probe_source(target, source.key_column) WHERE owner IS NOT NULL
+        SELECT name || '_probe', 'INVOKER', due._probe_source(target) WHERE owner IS NOT NULL
     LOOP
         EXECUTE format('CREATE OR REPLACE FUNCTION due.%I() RETURNS trigger LANGUAGE plpgsql SECURITY %s '
                        'SET search_path = pg_catalog, pg_temp AS %L', made.name, made.security, made.body);
@@ -3501,7 +3572,7 @@ BEGIN
     WHERE tgrelid = to_regclass(target) AND tgname IN (name::name, (name || '_insert')::name, (name || '_truncate')::name);
     RETURN CASE WHEN attached.triggers < 3 THEN 'missing'
                 WHEN NOT attached.enabled THEN 'disabled'
-                WHEN NOT attached.granted OR attached.body <> (due._trigger_source(target)).body THEN 'outdated'
+                WHEN NOT attached.granted OR attached.body <> due._trigger_source(target) THEN 'outdated'
                 ELSE 'current' END;
 END $$;
 
