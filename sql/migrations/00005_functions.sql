@@ -2274,7 +2274,8 @@ END $$;
 
 -- Looking without touching: due.status and due.explain.
 
--- Counts stop at cap, so that the cost does not grow with the tables.
+-- Counts stop at cap, so that the cost does not grow with the tables. They look only in the queues
+-- that have a head: a call of due._count_queued for each handler takes half as long again.
 CREATE FUNCTION due._status(cap bigint)
 RETURNS TABLE (handler text, waiting bigint, due bigint, running bigint, dead bigint, lag interval,
                paused boolean, problem text, last_seen timestamptz, capped boolean)
@@ -2284,25 +2285,36 @@ DECLARE
     any_held boolean := EXISTS (SELECT FROM due.tasks WHERE _held);
 BEGIN
     RETURN QUERY
-    SELECT h.name, least(cap, counted.queued + counted.held), least(cap, counted.due + coalesce(blocked.count, 0)),
+    SELECT h.name, least(cap, counted.queued + counted.held), least(cap, overdue.due + coalesce(blocked.count, 0)),
            coalesce(claims.running, 0), counted.dead,
            now() - least(head.run_at, blocked.since, now()),
            h.paused, h.problem, seen.at, cap <= greatest(counted.queued + counted.held, counted.dead)
     FROM due.handlers h
-    LEFT JOIN (SELECT handler, min(run_at) AS run_at FROM due._heads() GROUP BY handler) AS head ON head.handler = h.name
+    LEFT JOIN (SELECT handler, min(run_at) AS run_at, array_agg(priority) AS priorities FROM due._heads() GROUP BY handler)
+           AS head ON head.handler = h.name
     LEFT JOIN (SELECT handler, count(*) AS running FROM due.tasks WHERE _daemon IS NOT NULL GROUP BY handler) AS claims
            ON claims.handler = h.name
     LEFT JOIN (SELECT handler, max(seen_at) AS at FROM due._runners JOIN due._daemons ON id = daemon
                WHERE problem IS NULL GROUP BY handler) AS seen ON seen.handler = h.name
     CROSS JOIN LATERAL (
-        SELECT CASE WHEN head.run_at IS NULL THEN 0 WHEN due = cap THEN cap
-                    ELSE due._count_queued(h.name, 'infinity', cap) END AS queued, due,
+        SELECT (SELECT count(*) FROM (
+                    SELECT FROM due.tasks
+                    WHERE head.run_at <= now() AND handler = h.name AND priority = ANY (head.priorities) AND run_at <= now()
+                      AND _daemon IS NULL AND _held IS NULL LIMIT cap) AS few) AS due
+        OFFSET 0) AS overdue
+    CROSS JOIN LATERAL (
+        SELECT overdue.due + (SELECT count(*) FROM (
+                    SELECT FROM due.tasks
+                    WHERE handler = h.name AND priority = ANY (head.priorities) AND run_at > now()
+                      AND _daemon IS NULL AND _held IS NULL LIMIT cap - overdue.due) AS few) AS queued,
                CASE WHEN any_held THEN due._count_held(h.name, cap) ELSE 0 END AS held,
                (SELECT count(*) FROM (SELECT FROM due.history WHERE outcome = 'dead' AND handler = h.name LIMIT cap) AS few) AS dead
-        FROM (SELECT CASE WHEN head.run_at <= now() THEN due._count_queued(h.name, now(), cap) ELSE 0 END AS due OFFSET 0) AS overdue
         OFFSET 0) AS counted
-    LEFT JOIN LATERAL (SELECT (b).* FROM (SELECT due._blocked(h.name) AS b WHERE head.run_at < now() + '2 seconds' OFFSET 0) AS soon)
-           AS blocked ON true
+    LEFT JOIN LATERAL (
+        SELECT (b).* FROM (
+            SELECT due._blocked(h.name) AS b FROM due.tasks
+            WHERE handler = h.name AND priority = ANY (head.priorities) AND run_at > now() AND run_at <= now() + '2 seconds'
+              AND _daemon IS NULL AND _held IS NULL LIMIT 1) AS soon) AS blocked ON true
     ORDER BY h.name;
 END $$;
 

@@ -2,8 +2,9 @@
 WITH live AS (
     SELECT id FROM due._daemons WHERE state = 'live' AND seen_at > now() - @lease::interval
 ), unserved AS (
-    SELECT handler, due > 0 AND NOT paused AS overdue FROM due._status(1) s
-    WHERE NOT EXISTS (SELECT FROM due._runners r JOIN live ON live.id = r.daemon WHERE r.handler = s.handler COLLATE "C"))
+    SELECT name AS handler, NOT paused AND name IN (SELECT handler COLLATE "C" FROM due._heads() WHERE run_at <= now()) AS overdue
+    FROM due.handlers
+    WHERE name NOT IN (SELECT handler FROM due._runners JOIN live ON live.id = daemon))
 SELECT CASE WHEN EXISTS (SELECT FROM unserved WHERE overdue) THEN 'fault' ELSE 'warning' END,
        concat('no daemon is running',
               (SELECT format('; the last was seen %s ago on %s', date_trunc('second', now() - seen_at), host)
@@ -14,3 +15,4 @@ UNION ALL
 SELECT CASE WHEN overdue THEN 'fault' ELSE 'warning' END,
        format('no daemon runs %s; add it to PGDUE_HANDLERS of one', handler), ''
 FROM unserved WHERE EXISTS (SELECT FROM live)
+ORDER BY 2
