@@ -1,7 +1,7 @@
 -- The "call" action: a SQL function, once per task, in the tasks' order.
 
--- SQL that makes the call for the given due._run, and gives its result as jsonb.
-CREATE FUNCTION due._call_expression(h due.handlers, run text) RETURNS text
+-- Makes the call for each due._run, and gives a row with its result as jsonb.
+CREATE FUNCTION due._call_statement(h due.handlers) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     callee record := due._callee(h._call);
@@ -10,15 +10,10 @@ BEGIN
         RAISE invalid_function_definition USING MESSAGE =
             format('data is set, but %s does not take (key, payload jsonb)', callee.name);
     END IF;
-    RETURN format(CASE WHEN callee.is_void THEN 'CASE WHEN %s(%s) IS NULL THEN NULL::jsonb END' ELSE 'to_jsonb(%s(%s))' END,
-                  callee.name, concat_ws(', ', '(' || run || ').key::' || callee.key_type,
-                                         CASE WHEN callee.takes_data THEN '(' || run || ').data' END));
+    RETURN format(CASE WHEN callee.is_void THEN 'SELECT CASE WHEN %s(%s) IS NULL THEN NULL::jsonb END' ELSE 'SELECT to_jsonb(%s(%s))' END,
+                  callee.name, concat_ws(', ', '(_run).key::' || callee.key_type, CASE WHEN callee.takes_data THEN '(_run).data' END))
+           || ' FROM (SELECT unnest($1) AS _run) AS _runs';
 END $$;
-
-CREATE FUNCTION due._call_statement(h due.handlers) RETURNS text
-LANGUAGE sql STABLE AS $$
-    SELECT 'SELECT ARRAY(SELECT ' || due._call_expression(h, '_run') || ' FROM (SELECT unnest($1) AS _run) AS _runs)'
-$$;
 
 CREATE FUNCTION due._record_results(runs due._run[], results jsonb[], finished timestamptz) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
@@ -46,7 +41,7 @@ DECLARE
     results jsonb[];
 BEGIN
     PERFORM due._wait_for_turn_to_call(h);
-    EXECUTE due._call_statement(h) INTO results USING runs;
+    EXECUTE 'SELECT ARRAY(' || due._call_statement(h) || ')' INTO results USING runs;
     IF array_remove(results, NULL) <> '{}' THEN
         PERFORM due._record_results(runs, results, finished);
     END IF;

@@ -23,56 +23,81 @@ LANGUAGE sql AS $$
     SELECT CASE WHEN state = '55P03' THEN set_config('lock_timeout', '1ms', true) END
 $$;
 
--- Finds out which calls fail, at the price of one subtransaction each, and then undoes everything.
-CREATE FUNCTION due._rehearse(h due.handlers, runs due._run[]) RETURNS due._run[]
+-- Finds out which calls fail, and then undoes everything. Each call sees what those before it did.
+-- It keeps at most "room" subtransactions. It gets through the first "reached" runs before the budget is spent.
+CREATE FUNCTION due._rehearse(h due.handlers, runs due._run[], room integer, budget interval,
+                              OUT reached integer, OUT passing due._run[], OUT failing due._run[])
 LANGUAGE plpgsql AS $$
 DECLARE
-    statement text := 'SELECT ' || due._call_expression(h, '$1');
+    statement text := due._call_statement(h);
+    width     integer := (cardinality(runs) - 1) / room + 1;
+    stop_at   timestamptz;
+    part      due._run[];
+    calls     refcursor;
+    passed    integer;
     unused    text;
 BEGIN
-    IF h.kind = 'cancel' THEN
-        PERFORM due._cancel(h, runs);
-    END IF;
-    PERFORM due._wait_for_turn_to_call(h);
-    FOR i IN 1 .. cardinality(runs) LOOP
-        CONTINUE WHEN runs[i].answer <> 'done';
-        BEGIN
-            EXECUTE statement USING runs[i];
-        EXCEPTION WHEN OTHERS OR assert_failure THEN
-            IF SQLSTATE LIKE '42%' AND due._problem(h) IS NOT NULL THEN
-                RAISE;
-            END IF;
-            unused := due._lose_patience(SQLSTATE);
-            runs[i] := CASE WHEN due._is_interference(SQLSTATE, NULL) THEN due._answered(runs[i], 'again')
-                            ELSE due._answer_error(h, runs[i], SQLSTATE, SQLERRM) END;
-        END;
-    END LOOP;
-    RAISE SQLSTATE 'DUE00';
-EXCEPTION WHEN SQLSTATE 'DUE00' THEN
-    RETURN runs;
+    reached := 0;
+    passing := '{}';
+    failing := '{}';
+    BEGIN
+        IF h.kind = 'cancel' THEN
+            PERFORM due._cancel(h, runs);
+        END IF;
+        PERFORM due._wait_for_turn_to_call(h);
+        stop_at := clock_timestamp() + budget;
+        WHILE reached < cardinality(runs) AND (reached = 0 OR clock_timestamp() < stop_at) LOOP
+            part := runs[reached + 1 : reached + width];
+            passed := 0;
+            BEGIN
+                -- A cursor makes one call at a time, and the count outlives the error.
+                OPEN calls NO SCROLL FOR EXECUTE statement USING part;
+                WHILE passed < cardinality(part) LOOP
+                    MOVE calls;
+                    passed := passed + 1;
+                END LOOP;
+                CLOSE calls;
+            EXCEPTION WHEN OTHERS OR assert_failure THEN
+                IF SQLSTATE LIKE '42%' AND due._problem(h) IS NOT NULL THEN
+                    RAISE;
+                END IF;
+                unused := due._lose_patience(SQLSTATE);
+                failing := failing || due._answer_error(h, part[passed + 1], SQLSTATE, SQLERRM, NULL);
+                reached := reached + 1;
+                part := part[:passed];
+                IF passed > 0 THEN
+                    EXECUTE statement USING part;
+                END IF;
+            END;
+            passing := passing || part;
+            reached := reached + passed;
+        END LOOP;
+        RAISE SQLSTATE 'DUE00';
+    EXCEPTION WHEN SQLSTATE 'DUE00' THEN
+        RETURN;
+    END;
 END $$;
 
--- Acts in chunks. After an error it rehearses each chunk and leaves out the calls that fail;
+-- Acts in chunks. After an error it rehearses the rest and leaves out the calls that fail;
 -- where that does not help, the chunks shrink until the task at fault stands alone.
 -- It stops when the budget is spent, and before its subtransactions overflow the server's cache
 -- of 64, which would slow down every session. Returns the runs that it settled, always from the front.
 CREATE FUNCTION due._act_carefully(h due.handlers, runs due._run[], budget interval, time_limit timestamptz)
 RETURNS due._run[] LANGUAGE plpgsql AS $$
 DECLARE
-    largest constant integer := 48;
     patience   text := current_setting('lock_timeout');
     stop_at    timestamptz;
     next       integer := 1;
-    size       integer := largest;
-    kept       integer := 0;
+    size       integer := 32;
+    room       integer := 56;
     rehearsing boolean := false;
     chunk      due._run[];
     failing    due._run[];
     settled    due._run[] := '{}';
     failures   due._run[] := '{}';
 BEGIN
-    WHILE next <= cardinality(runs) AND (next = 1 OR kept < 56 AND clock_timestamp() < stop_at) LOOP
-        size := least(size, 56 - kept, cardinality(runs) - next + 1);
+    WHILE next <= cardinality(runs) AND (next = 1 OR room > 0 AND clock_timestamp() < stop_at) LOOP
+        size := least(size, cardinality(runs) - next + 1);
         chunk := runs[next : next + size - 1];
         failing := '{}';
         EXIT WHEN next > 1 AND NOT due._are_untouched(chunk);
@@ -81,10 +106,8 @@ BEGIN
             IF h.kind = 'remind' AND next > 1 THEN
                 chunk := due._prepare(h, chunk, true, NULL);
             END IF;
-            IF rehearsing AND size > 1 THEN
-                chunk := due._rehearse(h, chunk);
-                failing := due._with_answer(chunk, 'done', false);
-                chunk := due._with_answer(chunk, 'done');
+            IF rehearsing AND size > 1 AND due._with_answer(chunk, 'done', false) = '{}' THEN
+                SELECT * INTO size, chunk, failing FROM due._rehearse(h, chunk, room, budget / 2);
             END IF;
             chunk := due._settle(h, chunk, false);
             PERFORM due._try_deferred_constraints();
@@ -92,8 +115,8 @@ BEGIN
             settled := settled || chunk;
             failures := failures || failing;
             next := next + size;
-            kept := kept + 1;
-            size := least(2 * size, largest);
+            room := room - 1;
+            size := 2 * size;
         EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
             IF SQLSTATE = '57014' AND due._is_interference(SQLSTATE, time_limit) THEN
                 RAISE;
@@ -101,15 +124,12 @@ BEGIN
             PERFORM due._lose_patience(SQLSTATE);
 
             IF size > 1 THEN
-                size := CASE WHEN rehearsing OR h._call IS NULL THEN (size + 3) / 4 ELSE size END;
+                size := CASE WHEN rehearsing OR h._call IS NULL THEN (size + 3) / 4 ELSE cardinality(runs) END;
                 rehearsing := h._call IS NOT NULL;
-            ELSIF due._is_interference(SQLSTATE, time_limit) THEN
-                failures := failures || due._answered(runs[next], 'again');
-                next := next + 1;
-            ELSIF due._problem(h) IS NOT NULL THEN
+            ELSIF NOT due._is_interference(SQLSTATE, time_limit) AND due._problem(h) IS NOT NULL THEN
                 RAISE;
             ELSE
-                failures := failures || due._answer_error(h, runs[next], SQLSTATE, SQLERRM);
+                failures := failures || due._answer_error(h, runs[next], SQLSTATE, SQLERRM, time_limit);
                 next := next + 1;
             END IF;
         END;

@@ -101,7 +101,7 @@ EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
     ELSIF half > 0 THEN
         RETURN due._screen(h, statement, runs[:half], NULL) || due._screen(h, statement, runs[half + 1:], NULL);
     END IF;
-    answer := due._answer_error(h, runs[1], SQLSTATE, SQLERRM);
+    answer := due._answer_error(h, runs[1], SQLSTATE, SQLERRM, time_limit);
     RETURN ARRAY[answer];
 END $$;
 

@@ -8,11 +8,14 @@ LANGUAGE sql AS $$
         OR state = '57014' AND (clock_timestamp() >= time_limit) IS NOT TRUE
 $$;
 
-CREATE FUNCTION due._answer_error(h due.handlers, run due._run, state text, message text) RETURNS due._run
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION due._answer_error(h due.handlers, run due._run, state text, message text, time_limit timestamptz)
+RETURNS due._run LANGUAGE plpgsql AS $$
 DECLARE
     key_flaw text := CASE WHEN state LIKE '22%' THEN due._key_flaw(h, run.key) END;
 BEGIN
+    IF due._is_interference(state, time_limit) THEN
+        RETURN due._answered(run, 'again');
+    END IF;
     run.data := NULL;
     run.answer := CASE WHEN state = 'DUE01' THEN 'skipped'
                        WHEN state = 'DUE02' OR key_flaw IS NOT NULL THEN 'dead'
