@@ -84,7 +84,8 @@ func (p *poller) lookForArrivals(ctx context.Context) time.Duration {
 		}
 	}
 	p.seenID = last.ID
-	return min(idlePoll, max(briskPoll, time.Since(p.lastNews)/16, 2*time.Since(started)))
+	// Timers round up to a millisecond, which would double the shortest waits.
+	return min(idlePoll, max(briskPoll, time.Since(p.lastNews)/16, time.Since(started))).Truncate(time.Millisecond)
 }
 
 // sweep finds the rest: tasks that were moved, committed late, or left by another daemon.

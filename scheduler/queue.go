@@ -121,3 +121,13 @@ func (qs *queues) retreat(s scan, at position) {
 	}
 	q.next, q.trusted = earlier(q.next, at), q.started+1
 }
+
+// restart makes every queue that is in use start over. When a task of an ordered handler finishes,
+// the next of its key comes back, wherever it belongs.
+func (qs *queues) restart() {
+	for i := range qs {
+		if q := &qs[i]; q.started > 0 {
+			q.sighted, q.rewoundAt = queueStart, time.Time{}
+		}
+	}
+}

@@ -43,7 +43,7 @@ func (r *runner) reportAll(ctx context.Context) {
 		r.unlocked(func() { batch, wait = r.report(ctx, batch) })
 		d.answered = append(d.answered, batch...)
 		if r.def != nil && r.def.Ordered {
-			r.restartQueues()
+			r.queues.restart()
 		}
 		r.wake.send()
 		if r.backlog && r.def != nil && !r.def.Ordered {
@@ -54,16 +54,6 @@ func (r *runner) reportAll(ctx context.Context) {
 		}
 	}
 	d.reporting = false
-}
-
-// restartQueues looks again from the start, where a finished task may have released its key's next.
-func (r *runner) restartQueues() {
-	for i := range r.queues {
-		if q := &r.queues[i]; q.started > 0 {
-			q.sighted = queueStart
-			q.rewoundAt = time.Time{}
-		}
-	}
 }
 
 // report records answers, and returns those still to record, and how long to wait before the next report.

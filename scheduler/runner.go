@@ -16,6 +16,7 @@ const (
 	haltChanged   = "changed"
 	haltNoSlot    = "no slot"
 	haltRateLimit = "rate limit"
+	haltEnough    = "enough hands"
 	haltCutShort  = "cut short"
 )
 
@@ -38,7 +39,7 @@ type runner struct {
 	restUntil                    time.Time
 	// Until a sweep that began after sweepWanted, a sighted task may be far from the first.
 	sweepWanted time.Time
-	// backlog is true if the last batch or claim found all the tasks that it asked for.
+	// backlog is true if the last batch or claim left tasks that are overdue.
 	backlog    bool
 	batches    batches
 	deliveries deliveries
@@ -193,7 +194,7 @@ func (r *runner) progressed(def *definition, s scan, ran plan, result *progress)
 		r.rest(def, 20*time.Millisecond)
 	case haltBusy, haltNoSlot:
 		r.rest(def, 10*time.Millisecond)
-	case haltRateLimit:
+	case haltRateLimit, haltEnough:
 		r.rest(def, result.Rest)
 	}
 	r.pace.succeeded(ran, result)
@@ -202,8 +203,7 @@ func (r *runner) progressed(def *definition, s scan, ran plan, result *progress)
 		r.rest(def, min(4*result.Took, maxBreather))
 	}
 	if def.Ordered && result.Picked > 0 {
-		// Finishing a task puts the next of its key back, wherever that belongs.
-		r.queues.retreat(s, queueStart)
+		r.queues.restart()
 	}
 }
 

@@ -77,6 +77,7 @@ DECLARE
     gate      record := due._gate(handler, revision, most);
     h         due.handlers := gate.h;
     progress  due._progress := gate.refusal;
+    picked    record;
     picked_at timestamptz;
     runs      due._run[];
     parents   jsonb;
@@ -84,15 +85,16 @@ DECLARE
 BEGIN
     IF progress.halt IS NOT NULL THEN
         RETURN progress;
-    ELSIF NOT due._take_batch_slot(h) THEN
+    ELSIF NOT due._take_place('slot', handler, h.concurrency) THEN
         RETURN due._halt('busy');
+    ELSIF most > 64 AND NOT due._take_place('large batch', handler, 2) THEN
+        -- More of these would mostly step over each other's tasks, and take the application's cores to do it.
+        RETURN due._halt('enough hands', '100 ms');
     END IF;
 
-    runs := due._pick(h, queue, from_at, from_id, gate.allowed, started);
-    progress := due._progress_after(h, queue, runs, gate.allowed, started);
-    IF h.ordered THEN
-        runs := due._hold_followers(h, runs);
-    END IF;
+    picked := due._pick(h, queue, from_at, from_id, gate.allowed, started);
+    runs := picked.runs;
+    progress := picked.progress;
     IF runs = '{}' THEN
         RETURN progress;
     END IF;

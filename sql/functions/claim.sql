@@ -10,6 +10,7 @@ DECLARE
     gate     record := due._gate(handler, revision, most);
     h        due.handlers := gate.h;
     progress due._progress := gate.refusal;
+    picked   record;
     runs     due._run[];
     parents  jsonb;
     claimed  integer;
@@ -28,12 +29,10 @@ BEGIN
         RETURN progress;
     END IF;
 
-    runs := due._pick(h, queue, from_at, from_id, most, started);
-    progress := due._progress_after(h, queue, runs, most, started);
+    picked := due._pick(h, queue, from_at, from_id, most, started);
+    runs := picked.runs;
+    progress := picked.progress;
     progress.slots := slots;
-    IF h.ordered THEN
-        runs := due._hold_followers(h, runs);
-    END IF;
     IF runs = '{}' THEN
         RETURN progress;
     END IF;

@@ -61,16 +61,16 @@ BEGIN
     END IF;
 END $$;
 
--- A batch holds one of the handler's slots until it commits.
-CREATE FUNCTION due._take_batch_slot(h due.handlers) RETURNS boolean
+-- Takes one of a handler's places until the transaction ends, if one is free. Null is no limit.
+CREATE FUNCTION due._take_place(purpose text, handler text, places integer) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
-    FOR slot IN 1 .. coalesce(h.concurrency, 0) LOOP
-        IF pg_try_advisory_xact_lock(due._lock_id('slot ' || slot, h.name)) THEN
+    FOR place IN 1 .. coalesce(places, 0) LOOP
+        IF pg_try_advisory_xact_lock(due._lock_id(purpose || ' ' || place, handler)) THEN
             RETURN true;
         END IF;
     END LOOP;
-    RETURN h.concurrency IS NULL;
+    RETURN places IS NULL;
 END $$;
 
 -- Deliveries outlive transactions, so each daemon holds a share of the handler's concurrency and

@@ -1,23 +1,27 @@
 -- Ordered handlers. A task that is picked before its turn leaves the queue, so that no later
 -- batch looks at it, and comes back when the task before it finishes.
 
-CREATE FUNCTION due._first_of_key(name text, task_key text) RETURNS bigint
-LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
+-- The task whose turn it is, for each of the keys.
+CREATE FUNCTION due._firsts_of_keys(name text, keys text[]) RETURNS bigint[]
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
+SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
-    RETURN (SELECT id FROM due.tasks WHERE key = task_key COLLATE "C" AND handler = name COLLATE "C"
-            ORDER BY CASE WHEN _daemon IS NULL THEN coalesce(_set_for, run_at) ELSE '-infinity' END, id LIMIT 1);
+    RETURN ARRAY(
+        SELECT id FROM (SELECT DISTINCT unnest(keys) COLLATE "C" AS key) AS once, LATERAL (
+            SELECT id FROM due.tasks WHERE key = once.key AND handler = name COLLATE "C"
+            ORDER BY CASE WHEN _daemon IS NULL THEN coalesce(_set_for, run_at) ELSE '-infinity' END, id LIMIT 1) AS first);
 END $$;
 
 -- Returns the runs whose turn it is.
 CREATE FUNCTION due._hold_followers(h due.handlers, runs due._run[]) RETURNS due._run[]
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
-    firsts    bigint[] := ARRAY(SELECT due._first_of_key(h.name, key) FROM (SELECT DISTINCT (unnest(runs)).key) AS keys);
+    firsts    bigint[] := due._firsts_of_keys(h.name, ARRAY(SELECT (unnest(runs)).key));
     followers tid[];
 BEGIN
     SELECT coalesce(array_agg(run) FILTER (WHERE has_turn), '{}'), array_agg((run).tid) FILTER (WHERE NOT has_turn)
     INTO runs, followers
-    FROM (SELECT run, (run).key IS NULL OR ((run).id IN (SELECT unnest(firsts))) IS TRUE AS has_turn
+    FROM (SELECT run, (run).key IS NULL OR (run).id IN (SELECT unnest(firsts)) AS has_turn
           FROM (SELECT unnest(runs) AS run) AS listed) AS judged;
     UPDATE due.tasks SET _held = true WHERE ctid = ANY (followers);
     RETURN runs;
@@ -25,12 +29,11 @@ END $$;
 
 CREATE FUNCTION due._release_keys(name text, keys text[]) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    firsts bigint[] := due._firsts_of_keys(name, keys);
 BEGIN
     UPDATE due.tasks SET _held = NULL WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM due.tasks
-        WHERE id = ANY (ARRAY(SELECT due._first_of_key(name, key) FROM (SELECT DISTINCT unnest(keys) AS key) AS once))
-          AND _held IS NOT NULL
-        FOR UPDATE SKIP LOCKED));
+        SELECT ctid FROM due.tasks WHERE id = ANY (firsts) AND _held IS NOT NULL FOR UPDATE SKIP LOCKED));
 END $$;
 
 CREATE FUNCTION due._count_held(name text, cap bigint) RETURNS bigint

@@ -53,39 +53,33 @@ RETURNS due._run LANGUAGE sql IMMUTABLE AS $$
                expiry, NULL, NULL)::due._run
 $$;
 
--- Locks the next due tasks of one queue, starting where the last batch ended.
-CREATE FUNCTION due._pick(h due.handlers, queue integer, from_at timestamptz, from_id bigint, most integer, as_of timestamptz)
-RETURNS due._run[] LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
+-- Locks the next due tasks of one queue, starting where the last batch ended, and says where it goes on.
+CREATE FUNCTION due._pick(h due.handlers, queue integer, from_at timestamptz, from_id bigint, most integer, as_of timestamptz,
+                          OUT runs due._run[], OUT progress due._progress)
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
 SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
-    RETURN ARRAY(
-        SELECT due._new_run(ctid, id, run_at, attempt, key,
-                            due._expiry(expires_at, coalesce(_set_for, run_at), h.max_lateness, as_of))
-        FROM due.tasks
-        WHERE handler = h.name AND priority = queue AND _daemon IS NULL AND _held IS NULL
-          AND (run_at, id) >= (from_at, from_id) AND run_at <= as_of
-        ORDER BY run_at, id LIMIT most
-        FOR UPDATE SKIP LOCKED);
-END $$;
+    runs := ARRAY(
+        SELECT due._new_run(ctid, id, run_at, attempt, key, due._expiry(expires_at, set_for, h.max_lateness, as_of))
+        FROM (SELECT ctid, id, run_at, attempt, key, expires_at, coalesce(_set_for, run_at) AS set_for FROM due.tasks
+              WHERE handler = h.name AND priority = queue AND _daemon IS NULL AND _held IS NULL
+                AND (run_at, id) >= (from_at, from_id) AND run_at <= as_of
+              ORDER BY run_at, id LIMIT most
+              FOR UPDATE SKIP LOCKED) AS locked);
 
--- Where a queue goes on after a pick. Due tasks that a short pick passed over are locked by
--- someone else, and the next look at the heads finds any that stay.
-CREATE FUNCTION due._progress_after(h due.handlers, queue integer, runs due._run[], most integer, as_of timestamptz)
-RETURNS due._progress LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
-SET plan_cache_mode = force_generic_plan AS $$
-DECLARE
-    progress due._progress;
-BEGIN
     progress.picked := cardinality(runs);
     IF progress.picked = most THEN
         progress.next_at := runs[most].run_at;
         progress.next_id := runs[most].id + 1;
     ELSE
+        -- Due tasks that were passed over are locked by someone else. The next sweep finds any that stay.
         SELECT run_at, id INTO progress.next_at, progress.next_id FROM due.tasks
         WHERE handler = h.name AND priority = queue AND _daemon IS NULL AND _held IS NULL AND run_at > as_of
         ORDER BY run_at, id LIMIT 1;
     END IF;
-    RETURN progress;
+    IF h.ordered THEN
+        runs := due._hold_followers(h, runs);
+    END IF;
 END $$;
 
 -- A handler's tasks that are due, though a lock has put them off for a moment.

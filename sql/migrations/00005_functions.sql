@@ -202,6 +202,7 @@ DECLARE
     gate      record := due._gate(handler, revision, most);
     h         due.handlers := gate.h;
     progress  due._progress := gate.refusal;
+    picked    record;
     picked_at timestamptz;
     runs      due._run[];
     parents   jsonb;
@@ -209,15 +210,16 @@ DECLARE
 BEGIN
     IF progress.halt IS NOT NULL THEN
         RETURN progress;
-    ELSIF NOT due._take_batch_slot(h) THEN
+    ELSIF NOT due._take_place('slot', handler, h.concurrency) THEN
         RETURN due._halt('busy');
+    ELSIF most > 64 AND NOT due._take_place('large batch', handler, 2) THEN
+        -- More of these would mostly step over each other's tasks, and take the application's cores to do it.
+        RETURN due._halt('enough hands', '100 ms');
     END IF;
 
-    runs := due._pick(h, queue, from_at, from_id, gate.allowed, started);
-    progress := due._progress_after(h, queue, runs, gate.allowed, started);
-    IF h.ordered THEN
-        runs := due._hold_followers(h, runs);
-    END IF;
+    picked := due._pick(h, queue, from_at, from_id, gate.allowed, started);
+    runs := picked.runs;
+    progress := picked.progress;
     IF runs = '{}' THEN
         RETURN progress;
     END IF;
@@ -247,8 +249,8 @@ END $$;
 
 -- The "call" action: a SQL function, once per task, in the tasks' order.
 
--- SQL that makes the call for the given due._run, and gives its result as jsonb.
-CREATE FUNCTION due._call_expression(h due.handlers, run text) RETURNS text
+-- Makes the call for each due._run, and gives a row with its result as jsonb.
+CREATE FUNCTION due._call_statement(h due.handlers) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     callee record := due._callee(h._call);
@@ -257,15 +259,10 @@ BEGIN
         RAISE invalid_function_definition USING MESSAGE =
             format('data is set, but %s does not take (key, payload jsonb)', callee.name);
     END IF;
-    RETURN format(CASE WHEN callee.is_void THEN 'CASE WHEN %s(%s) IS NULL THEN NULL::jsonb END' ELSE 'to_jsonb(%s(%s))' END,
-                  callee.name, concat_ws(', ', '(' || run || ').key::' || callee.key_type,
-                                         CASE WHEN callee.takes_data THEN '(' || run || ').data' END));
+    RETURN format(CASE WHEN callee.is_void THEN 'SELECT CASE WHEN %s(%s) IS NULL THEN NULL::jsonb END' ELSE 'SELECT to_jsonb(%s(%s))' END,
+                  callee.name, concat_ws(', ', '(_run).key::' || callee.key_type, CASE WHEN callee.takes_data THEN '(_run).data' END))
+           || ' FROM (SELECT unnest($1) AS _run) AS _runs';
 END $$;
-
-CREATE FUNCTION due._call_statement(h due.handlers) RETURNS text
-LANGUAGE sql STABLE AS $$
-    SELECT 'SELECT ARRAY(SELECT ' || due._call_expression(h, '_run') || ' FROM (SELECT unnest($1) AS _run) AS _runs)'
-$$;
 
 CREATE FUNCTION due._record_results(runs due._run[], results jsonb[], finished timestamptz) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
@@ -293,7 +290,7 @@ DECLARE
     results jsonb[];
 BEGIN
     PERFORM due._wait_for_turn_to_call(h);
-    EXECUTE due._call_statement(h) INTO results USING runs;
+    EXECUTE 'SELECT ARRAY(' || due._call_statement(h) || ')' INTO results USING runs;
     IF array_remove(results, NULL) <> '{}' THEN
         PERFORM due._record_results(runs, results, finished);
     END IF;
@@ -372,56 +369,81 @@ LANGUAGE sql AS $$
     SELECT CASE WHEN state = '55P03' THEN set_config('lock_timeout', '1ms', true) END
 $$;
 
--- Finds out which calls fail, at the price of one subtransaction each, and then undoes everything.
-CREATE FUNCTION due._rehearse(h due.handlers, runs due._run[]) RETURNS due._run[]
+-- Finds out which calls fail, and then undoes everything. Each call sees what those before it did.
+-- It keeps at most "room" subtransactions. It gets through the first "reached" runs before the budget is spent.
+CREATE FUNCTION due._rehearse(h due.handlers, runs due._run[], room integer, budget interval,
+                              OUT reached integer, OUT passing due._run[], OUT failing due._run[])
 LANGUAGE plpgsql AS $$
 DECLARE
-    statement text := 'SELECT ' || due._call_expression(h, '$1');
+    statement text := due._call_statement(h);
+    width     integer := (cardinality(runs) - 1) / room + 1;
+    stop_at   timestamptz;
+    part      due._run[];
+    calls     refcursor;
+    passed    integer;
     unused    text;
 BEGIN
-    IF h.kind = 'cancel' THEN
-        PERFORM due._cancel(h, runs);
-    END IF;
-    PERFORM due._wait_for_turn_to_call(h);
-    FOR i IN 1 .. cardinality(runs) LOOP
-        CONTINUE WHEN runs[i].answer <> 'done';
-        BEGIN
-            EXECUTE statement USING runs[i];
-        EXCEPTION WHEN OTHERS OR assert_failure THEN
-            IF SQLSTATE LIKE '42%' AND due._problem(h) IS NOT NULL THEN
-                RAISE;
-            END IF;
-            unused := due._lose_patience(SQLSTATE);
-            runs[i] := CASE WHEN due._is_interference(SQLSTATE, NULL) THEN due._answered(runs[i], 'again')
-                            ELSE due._answer_error(h, runs[i], SQLSTATE, SQLERRM) END;
-        END;
-    END LOOP;
-    RAISE SQLSTATE 'DUE00';
-EXCEPTION WHEN SQLSTATE 'DUE00' THEN
-    RETURN runs;
+    reached := 0;
+    passing := '{}';
+    failing := '{}';
+    BEGIN
+        IF h.kind = 'cancel' THEN
+            PERFORM due._cancel(h, runs);
+        END IF;
+        PERFORM due._wait_for_turn_to_call(h);
+        stop_at := clock_timestamp() + budget;
+        WHILE reached < cardinality(runs) AND (reached = 0 OR clock_timestamp() < stop_at) LOOP
+            part := runs[reached + 1 : reached + width];
+            passed := 0;
+            BEGIN
+                -- A cursor makes one call at a time, and the count outlives the error.
+                OPEN calls NO SCROLL FOR EXECUTE statement USING part;
+                WHILE passed < cardinality(part) LOOP
+                    MOVE calls;
+                    passed := passed + 1;
+                END LOOP;
+                CLOSE calls;
+            EXCEPTION WHEN OTHERS OR assert_failure THEN
+                IF SQLSTATE LIKE '42%' AND due._problem(h) IS NOT NULL THEN
+                    RAISE;
+                END IF;
+                unused := due._lose_patience(SQLSTATE);
+                failing := failing || due._answer_error(h, part[passed + 1], SQLSTATE, SQLERRM, NULL);
+                reached := reached + 1;
+                part := part[:passed];
+                IF passed > 0 THEN
+                    EXECUTE statement USING part;
+                END IF;
+            END;
+            passing := passing || part;
+            reached := reached + passed;
+        END LOOP;
+        RAISE SQLSTATE 'DUE00';
+    EXCEPTION WHEN SQLSTATE 'DUE00' THEN
+        RETURN;
+    END;
 END $$;
 
--- Acts in chunks. After an error it rehearses each chunk and leaves out the calls that fail;
+-- Acts in chunks. After an error it rehearses the rest and leaves out the calls that fail;
 -- where that does not help, the chunks shrink until the task at fault stands alone.
 -- It stops when the budget is spent, and before its subtransactions overflow the server's cache
 -- of 64, which would slow down every session. Returns the runs that it settled, always from the front.
 CREATE FUNCTION due._act_carefully(h due.handlers, runs due._run[], budget interval, time_limit timestamptz)
 RETURNS due._run[] LANGUAGE plpgsql AS $$
 DECLARE
-    largest constant integer := 48;
     patience   text := current_setting('lock_timeout');
     stop_at    timestamptz;
     next       integer := 1;
-    size       integer := largest;
-    kept       integer := 0;
+    size       integer := 32;
+    room       integer := 56;
     rehearsing boolean := false;
     chunk      due._run[];
     failing    due._run[];
     settled    due._run[] := '{}';
     failures   due._run[] := '{}';
 BEGIN
-    WHILE next <= cardinality(runs) AND (next = 1 OR kept < 56 AND clock_timestamp() < stop_at) LOOP
-        size := least(size, 56 - kept, cardinality(runs) - next + 1);
+    WHILE next <= cardinality(runs) AND (next = 1 OR room > 0 AND clock_timestamp() < stop_at) LOOP
+        size := least(size, cardinality(runs) - next + 1);
         chunk := runs[next : next + size - 1];
         failing := '{}';
         EXIT WHEN next > 1 AND NOT due._are_untouched(chunk);
@@ -430,10 +452,8 @@ BEGIN
             IF h.kind = 'remind' AND next > 1 THEN
                 chunk := due._prepare(h, chunk, true, NULL);
             END IF;
-            IF rehearsing AND size > 1 THEN
-                chunk := due._rehearse(h, chunk);
-                failing := due._with_answer(chunk, 'done', false);
-                chunk := due._with_answer(chunk, 'done');
+            IF rehearsing AND size > 1 AND due._with_answer(chunk, 'done', false) = '{}' THEN
+                SELECT * INTO size, chunk, failing FROM due._rehearse(h, chunk, room, budget / 2);
             END IF;
             chunk := due._settle(h, chunk, false);
             PERFORM due._try_deferred_constraints();
@@ -441,8 +461,8 @@ BEGIN
             settled := settled || chunk;
             failures := failures || failing;
             next := next + size;
-            kept := kept + 1;
-            size := least(2 * size, largest);
+            room := room - 1;
+            size := 2 * size;
         EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
             IF SQLSTATE = '57014' AND due._is_interference(SQLSTATE, time_limit) THEN
                 RAISE;
@@ -450,15 +470,12 @@ BEGIN
             PERFORM due._lose_patience(SQLSTATE);
 
             IF size > 1 THEN
-                size := CASE WHEN rehearsing OR h._call IS NULL THEN (size + 3) / 4 ELSE size END;
+                size := CASE WHEN rehearsing OR h._call IS NULL THEN (size + 3) / 4 ELSE cardinality(runs) END;
                 rehearsing := h._call IS NOT NULL;
-            ELSIF due._is_interference(SQLSTATE, time_limit) THEN
-                failures := failures || due._answered(runs[next], 'again');
-                next := next + 1;
-            ELSIF due._problem(h) IS NOT NULL THEN
+            ELSIF NOT due._is_interference(SQLSTATE, time_limit) AND due._problem(h) IS NOT NULL THEN
                 RAISE;
             ELSE
-                failures := failures || due._answer_error(h, runs[next], SQLSTATE, SQLERRM);
+                failures := failures || due._answer_error(h, runs[next], SQLSTATE, SQLERRM, time_limit);
                 next := next + 1;
             END IF;
         END;
@@ -573,7 +590,7 @@ EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
     ELSIF half > 0 THEN
         RETURN due._screen(h, statement, runs[:half], NULL) || due._screen(h, statement, runs[half + 1:], NULL);
     END IF;
-    answer := due._answer_error(h, runs[1], SQLSTATE, SQLERRM);
+    answer := due._answer_error(h, runs[1], SQLSTATE, SQLERRM, time_limit);
     RETURN ARRAY[answer];
 END $$;
 
@@ -617,6 +634,7 @@ DECLARE
     gate     record := due._gate(handler, revision, most);
     h        due.handlers := gate.h;
     progress due._progress := gate.refusal;
+    picked   record;
     runs     due._run[];
     parents  jsonb;
     claimed  integer;
@@ -635,12 +653,10 @@ BEGIN
         RETURN progress;
     END IF;
 
-    runs := due._pick(h, queue, from_at, from_id, most, started);
-    progress := due._progress_after(h, queue, runs, most, started);
+    picked := due._pick(h, queue, from_at, from_id, most, started);
+    runs := picked.runs;
+    progress := picked.progress;
     progress.slots := slots;
-    IF h.ordered THEN
-        runs := due._hold_followers(h, runs);
-    END IF;
     IF runs = '{}' THEN
         RETURN progress;
     END IF;
@@ -1005,11 +1021,14 @@ LANGUAGE sql AS $$
         OR state = '57014' AND (clock_timestamp() >= time_limit) IS NOT TRUE
 $$;
 
-CREATE FUNCTION due._answer_error(h due.handlers, run due._run, state text, message text) RETURNS due._run
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION due._answer_error(h due.handlers, run due._run, state text, message text, time_limit timestamptz)
+RETURNS due._run LANGUAGE plpgsql AS $$
 DECLARE
     key_flaw text := CASE WHEN state LIKE '22%' THEN due._key_flaw(h, run.key) END;
 BEGIN
+    IF due._is_interference(state, time_limit) THEN
+        RETURN due._answered(run, 'again');
+    END IF;
     run.data := NULL;
     run.answer := CASE WHEN state = 'DUE01' THEN 'skipped'
                        WHEN state = 'DUE02' OR key_flaw IS NOT NULL THEN 'dead'
@@ -1473,16 +1492,16 @@ BEGIN
     END IF;
 END $$;
 
--- A batch holds one of the handler's slots until it commits.
-CREATE FUNCTION due._take_batch_slot(h due.handlers) RETURNS boolean
+-- Takes one of a handler's places until the transaction ends, if one is free. Null is no limit.
+CREATE FUNCTION due._take_place(purpose text, handler text, places integer) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
-    FOR slot IN 1 .. coalesce(h.concurrency, 0) LOOP
-        IF pg_try_advisory_xact_lock(due._lock_id('slot ' || slot, h.name)) THEN
+    FOR place IN 1 .. coalesce(places, 0) LOOP
+        IF pg_try_advisory_xact_lock(due._lock_id(purpose || ' ' || place, handler)) THEN
             RETURN true;
         END IF;
     END LOOP;
-    RETURN h.concurrency IS NULL;
+    RETURN places IS NULL;
 END $$;
 
 -- Deliveries outlive transactions, so each daemon holds a share of the handler's concurrency and
@@ -1565,23 +1584,27 @@ $$;
 -- Ordered handlers. A task that is picked before its turn leaves the queue, so that no later
 -- batch looks at it, and comes back when the task before it finishes.
 
-CREATE FUNCTION due._first_of_key(name text, task_key text) RETURNS bigint
-LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
+-- The task whose turn it is, for each of the keys.
+CREATE FUNCTION due._firsts_of_keys(name text, keys text[]) RETURNS bigint[]
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
+SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
-    RETURN (SELECT id FROM due.tasks WHERE key = task_key COLLATE "C" AND handler = name COLLATE "C"
-            ORDER BY CASE WHEN _daemon IS NULL THEN coalesce(_set_for, run_at) ELSE '-infinity' END, id LIMIT 1);
+    RETURN ARRAY(
+        SELECT id FROM (SELECT DISTINCT unnest(keys) COLLATE "C" AS key) AS once, LATERAL (
+            SELECT id FROM due.tasks WHERE key = once.key AND handler = name COLLATE "C"
+            ORDER BY CASE WHEN _daemon IS NULL THEN coalesce(_set_for, run_at) ELSE '-infinity' END, id LIMIT 1) AS first);
 END $$;
 
 -- Returns the runs whose turn it is.
 CREATE FUNCTION due._hold_followers(h due.handlers, runs due._run[]) RETURNS due._run[]
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
-    firsts    bigint[] := ARRAY(SELECT due._first_of_key(h.name, key) FROM (SELECT DISTINCT (unnest(runs)).key) AS keys);
+    firsts    bigint[] := due._firsts_of_keys(h.name, ARRAY(SELECT (unnest(runs)).key));
     followers tid[];
 BEGIN
     SELECT coalesce(array_agg(run) FILTER (WHERE has_turn), '{}'), array_agg((run).tid) FILTER (WHERE NOT has_turn)
     INTO runs, followers
-    FROM (SELECT run, (run).key IS NULL OR ((run).id IN (SELECT unnest(firsts))) IS TRUE AS has_turn
+    FROM (SELECT run, (run).key IS NULL OR (run).id IN (SELECT unnest(firsts)) AS has_turn
           FROM (SELECT unnest(runs) AS run) AS listed) AS judged;
     UPDATE due.tasks SET _held = true WHERE ctid = ANY (followers);
     RETURN runs;
@@ -1589,12 +1612,11 @@ END $$;
 
 CREATE FUNCTION due._release_keys(name text, keys text[]) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    firsts bigint[] := due._firsts_of_keys(name, keys);
 BEGIN
     UPDATE due.tasks SET _held = NULL WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM due.tasks
-        WHERE id = ANY (ARRAY(SELECT due._first_of_key(name, key) FROM (SELECT DISTINCT unnest(keys) AS key) AS once))
-          AND _held IS NOT NULL
-        FOR UPDATE SKIP LOCKED));
+        SELECT ctid FROM due.tasks WHERE id = ANY (firsts) AND _held IS NOT NULL FOR UPDATE SKIP LOCKED));
 END $$;
 
 CREATE FUNCTION due._count_held(name text, cap bigint) RETURNS bigint
@@ -1764,39 +1786,33 @@ RETURNS due._run LANGUAGE sql IMMUTABLE AS $$
                expiry, NULL, NULL)::due._run
 $$;
 
--- Locks the next due tasks of one queue, starting where the last batch ended.
-CREATE FUNCTION due._pick(h due.handlers, queue integer, from_at timestamptz, from_id bigint, most integer, as_of timestamptz)
-RETURNS due._run[] LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
+-- Locks the next due tasks of one queue, starting where the last batch ended, and says where it goes on.
+CREATE FUNCTION due._pick(h due.handlers, queue integer, from_at timestamptz, from_id bigint, most integer, as_of timestamptz,
+                          OUT runs due._run[], OUT progress due._progress)
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
 SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
-    RETURN ARRAY(
-        SELECT due._new_run(ctid, id, run_at, attempt, key,
-                            due._expiry(expires_at, coalesce(_set_for, run_at), h.max_lateness, as_of))
-        FROM due.tasks
-        WHERE handler = h.name AND priority = queue AND _daemon IS NULL AND _held IS NULL
-          AND (run_at, id) >= (from_at, from_id) AND run_at <= as_of
-        ORDER BY run_at, id LIMIT most
-        FOR UPDATE SKIP LOCKED);
-END $$;
+    runs := ARRAY(
+        SELECT due._new_run(ctid, id, run_at, attempt, key, due._expiry(expires_at, set_for, h.max_lateness, as_of))
+        FROM (SELECT ctid, id, run_at, attempt, key, expires_at, coalesce(_set_for, run_at) AS set_for FROM due.tasks
+              WHERE handler = h.name AND priority = queue AND _daemon IS NULL AND _held IS NULL
+                AND (run_at, id) >= (from_at, from_id) AND run_at <= as_of
+              ORDER BY run_at, id LIMIT most
+              FOR UPDATE SKIP LOCKED) AS locked);
 
--- Where a queue goes on after a pick. Due tasks that a short pick passed over are locked by
--- someone else, and the next look at the heads finds any that stay.
-CREATE FUNCTION due._progress_after(h due.handlers, queue integer, runs due._run[], most integer, as_of timestamptz)
-RETURNS due._progress LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
-SET plan_cache_mode = force_generic_plan AS $$
-DECLARE
-    progress due._progress;
-BEGIN
     progress.picked := cardinality(runs);
     IF progress.picked = most THEN
         progress.next_at := runs[most].run_at;
         progress.next_id := runs[most].id + 1;
     ELSE
+        -- Due tasks that were passed over are locked by someone else. The next sweep finds any that stay.
         SELECT run_at, id INTO progress.next_at, progress.next_id FROM due.tasks
         WHERE handler = h.name AND priority = queue AND _daemon IS NULL AND _held IS NULL AND run_at > as_of
         ORDER BY run_at, id LIMIT 1;
     END IF;
-    RETURN progress;
+    IF h.ordered THEN
+        runs := due._hold_followers(h, runs);
+    END IF;
 END $$;
 
 -- A handler's tasks that are due, though a lock has put them off for a moment.
