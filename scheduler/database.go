@@ -118,7 +118,8 @@ func (p *pipeline) transaction(timeout, lockWait time.Duration, sql string, args
 	p.timeout += timeout
 	// The status check needs each statement to see the newest commits, whatever the server's default.
 	p.batch.Queue(`BEGIN ISOLATION LEVEL READ COMMITTED`)
-	p.batch.Queue(`SELECT set_config('statement_timeout', $1, true), set_config('lock_timeout', $2, true), set_config('jit', 'off', true)`,
+	p.batch.Queue(`SELECT pg_catalog.set_config('statement_timeout', $1, true), pg_catalog.set_config('lock_timeout', $2, true),
+		pg_catalog.set_config('jit', 'off', true), pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true)`,
 		milliseconds(timeout), milliseconds(lockWait))
 	statement := p.batch.Queue(sql, args...)
 	p.batch.Queue(`COMMIT`)

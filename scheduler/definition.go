@@ -6,11 +6,7 @@ import (
 	"time"
 )
 
-const selectDefinitions = `
-	SELECT to_jsonb(h) || jsonb_build_object(
-		'inside', kind = 'cancel' OR call IS NOT NULL,
-		'timeout', (extract(epoch FROM timeout) * 1e9)::bigint)
-	FROM due.handlers h`
+const selectDefinitions = `SELECT due._definitions()`
 
 // definition is one revision of a handler. It does not change once a runner has it.
 type definition struct {

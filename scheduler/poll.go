@@ -98,7 +98,7 @@ func (p *poller) sweep(ctx context.Context) time.Duration {
 	started := time.Now()
 	// A later sweep is in time for the rest.
 	heads, err := p.read(ctx, 10*choreTimeout,
-		`SELECT * FROM due._heads() WHERE run_at < now() + $1 ORDER BY priority DESC`, sweepHorizon+30*last.took)
+		`SELECT * FROM due._heads() WHERE run_at < now() + $1::interval ORDER BY priority DESC`, sweepHorizon+30*last.took)
 	if err != nil {
 		return p.complain("look for due tasks", err)
 	}

@@ -31,11 +31,10 @@ END $$;
 
 -- Withdraws a timer's tasks whose rows no longer have their deadline, and returns their keys.
 CREATE FUNCTION due._withdraw_stale(t due.timers, h due.handlers) RETURNS text[]
-LANGUAGE plpgsql SET search_path = pg_catalog SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     keys text[];
 BEGIN
-    PERFORM set_config('search_path', h._search_path, true);
     PERFORM set_config('due.withdrawal', 'the row no longer has this deadline', true);
     -- A task that the application is moving, or has moved meanwhile, stays.
     EXECUTE format($sql$

@@ -27,11 +27,10 @@ END $$;
 -- the daemon then asks for the careful way.
 CREATE FUNCTION due._run_inside(h due.handlers, runs due._run[], careful boolean, budget interval, time_limit timestamptz,
                                 OUT settled due._run[], OUT actions integer, OUT first_left due._run)
-LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
     acting due._run[];
 BEGIN
-    PERFORM set_config('search_path', h._search_path, true);
     runs := due._prepare(h, runs, careful, time_limit);
     acting := due._with_answer(runs, 'done');
 
@@ -106,7 +105,7 @@ BEGIN
     parents := CASE WHEN traced THEN due._traceparents(runs) END;
     ran := due._run_inside(h, runs, careful, '20 ms', CASE WHEN alone THEN statement_timestamp() + h.timeout END);
     -- The commit would run these with no timeout.
-    SET CONSTRAINTS ALL IMMEDIATE;
+    PERFORM due._execute(h._search_path, 'SET CONSTRAINTS ALL IMMEDIATE', 0);
     PERFORM due._spend_allowance(h, ran.actions);
 
     IF (ran.first_left).id IS NOT NULL THEN

@@ -10,9 +10,9 @@ BEGIN
         RAISE invalid_function_definition USING MESSAGE =
             format('data is set, but %s does not take (key, payload jsonb)', callee.name);
     END IF;
-    RETURN format(CASE WHEN callee.is_void THEN 'SELECT CASE WHEN %s(%s) IS NULL THEN NULL::jsonb END' ELSE 'SELECT to_jsonb(%s(%s))' END,
+    RETURN format(CASE WHEN callee.is_void THEN 'SELECT CASE WHEN %s(%s) IS NULL THEN NULL::jsonb END' ELSE 'SELECT pg_catalog.to_jsonb(%s(%s))' END,
                   callee.name, concat_ws(', ', '(_run).key::' || callee.key_type, CASE WHEN callee.takes_data THEN '(_run).data' END))
-           || ' FROM (SELECT unnest($1) AS _run) AS _runs';
+           || ' FROM (SELECT pg_catalog.unnest($1) AS _run) AS _runs';
 END $$;
 
 CREATE FUNCTION due._record_results(runs due._run[], results jsonb[], finished timestamptz) RETURNS void
@@ -41,7 +41,7 @@ DECLARE
     results jsonb[];
 BEGIN
     PERFORM due._wait_for_turn_to_call(h);
-    EXECUTE 'SELECT ARRAY(' || due._call_statement(h) || ')' INTO results USING runs;
+    results := due._query(h._search_path, 'SELECT ARRAY(' || due._call_statement(h) || ')', runs, results);
     IF array_remove(results, NULL) <> '{}' THEN
         PERFORM due._record_results(runs, results, finished);
     END IF;

@@ -9,8 +9,8 @@ BEGIN
     RETURN format($sql$
         UPDATE %s SET %I = %L
             %s
-        WHERE %I = ANY (ARRAY(SELECT (_run).key::%s FROM (SELECT unnest($1) AS _run) AS _runs)) AND %s
-        $sql$, h._target, h.status_column, h.set_status, ', ' || h.also_set, key.name, key.type, due._status_test(h));
+        WHERE %s ANY (ARRAY(SELECT (_run).key::%s FROM (SELECT pg_catalog.unnest($1) AS _run) AS _runs)) AND %s
+        $sql$, h._target, h.status_column, h.set_status, ', ' || h.also_set, key.equals, key.type, due._status_test(h));
 END $$;
 
 CREATE FUNCTION due._cancel(h due.handlers, runs due._run[]) RETURNS void
@@ -22,10 +22,9 @@ DECLARE
 BEGIN
     PERFORM set_config('due.cancelling', pg_trigger_depth()::text, true) WHERE with_timers IS NOT NULL;
     IF with_timers <> statement THEN
-        EXECUTE with_timers INTO changed USING runs;
+        changed := due._query(h._search_path, with_timers, runs, changed);
     ELSE
-        EXECUTE statement USING runs;
-        GET DIAGNOSTICS changed = ROW_COUNT;
+        changed := due._execute(h._search_path, statement, runs);
     END IF;
     PERFORM set_config('due.cancelling', '', true) WHERE with_timers IS NOT NULL;
 

@@ -1,10 +1,10 @@
 -- Acting on tasks some of which may fail.
 
 -- Raises what the commit would, and then leaves the constraints deferred as they were.
-CREATE FUNCTION due._try_deferred_constraints() RETURNS void
+CREATE FUNCTION due._try_deferred_constraints(h due.handlers) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    SET CONSTRAINTS ALL IMMEDIATE;
+    PERFORM due._execute(h._search_path, 'SET CONSTRAINTS ALL IMMEDIATE', 0);
     RAISE SQLSTATE 'DUE00';
 EXCEPTION WHEN SQLSTATE 'DUE00' THEN
     RETURN;
@@ -33,8 +33,7 @@ DECLARE
     width     integer := (cardinality(runs) - 1) / room + 1;
     stop_at   timestamptz;
     part      due._run[];
-    calls     refcursor;
-    passed    integer;
+    tried     record;
     unused    text;
 BEGIN
     reached := 0;
@@ -48,29 +47,19 @@ BEGIN
         stop_at := clock_timestamp() + budget;
         WHILE reached < cardinality(runs) AND (reached = 0 OR clock_timestamp() < stop_at) LOOP
             part := runs[reached + 1 : reached + width];
-            passed := 0;
-            BEGIN
-                -- A cursor makes one call at a time, and the count outlives the error.
-                OPEN calls NO SCROLL FOR EXECUTE statement USING part;
-                WHILE passed < cardinality(part) LOOP
-                    MOVE calls;
-                    passed := passed + 1;
-                END LOOP;
-                CLOSE calls;
-            EXCEPTION WHEN OTHERS OR assert_failure THEN
-                IF SQLSTATE LIKE '42%' AND due._problem(h) IS NOT NULL THEN
-                    RAISE;
-                END IF;
-                unused := due._lose_patience(SQLSTATE);
-                failing := failing || due._answer_error(h, part[passed + 1], SQLSTATE, SQLERRM, NULL);
+            tried := due._try_rows(h._search_path, statement, part);
+            IF tried.state LIKE '42%' AND due._problem(h) IS NOT NULL THEN
+                RAISE USING ERRCODE = tried.state, MESSAGE = tried.message;
+            ELSIF tried.state IS NOT NULL THEN
+                unused := due._lose_patience(tried.state);
+                failing := failing || due._answer_error(h, part[tried.passed + 1], tried.state, tried.message, NULL);
                 reached := reached + 1;
-                part := part[:passed];
-                IF passed > 0 THEN
-                    EXECUTE statement USING part;
-                END IF;
-            END;
+                -- The error undid the calls before it too.
+                part := part[:tried.passed];
+                unused := CASE WHEN tried.passed > 0 THEN due._execute(h._search_path, statement, part) END;
+            END IF;
             passing := passing || part;
-            reached := reached + passed;
+            reached := reached + tried.passed;
         END LOOP;
         RAISE SQLSTATE 'DUE00';
     EXCEPTION WHEN SQLSTATE 'DUE00' THEN
@@ -110,7 +99,7 @@ BEGIN
                 SELECT * INTO size, chunk, failing FROM due._rehearse(h, chunk, room, budget / 2);
             END IF;
             chunk := due._settle(h, chunk, false);
-            PERFORM due._try_deferred_constraints();
+            PERFORM due._try_deferred_constraints(h);
 
             settled := settled || chunk;
             failures := failures || failing;

@@ -23,8 +23,8 @@ BEGIN
                      ELSE 'skipped' END,
                 CASE WHEN (_run).answer <> 'done' THEN (_run).detail
                      WHEN (_run).key IS NULL THEN 'the task has no key'
-                     WHEN _rows > 1 THEN format('several rows of %%s have %%s %%L', %9$L, %2$L, (_run).key)
-                     WHEN _rows = 0 THEN format('no row of %%s has %%s %%L', %9$L, %2$L, (_run).key)
+                     WHEN _rows > 1 THEN pg_catalog.format('several rows of %%s have %%s %%L', %9$L, %2$L, (_run).key)
+                     WHEN _rows = 0 THEN pg_catalog.format('no row of %%s has %%s %%L', %9$L, %2$L, (_run).key)
                      WHEN NOT _waiting THEN 'status is ' || coalesce(quote_literal(_status), 'null')
                      WHEN NOT _holds THEN %10$L
                      ELSE %11$s END,
@@ -32,14 +32,14 @@ BEGIN
             FROM (
                 SELECT _run, _row.*,
                        CASE WHEN (_run).answer <> 'done' OR (%8$L AND _waiting IS NOT NULL) THEN 1
-                            ELSE (SELECT count(*) FROM (SELECT FROM %1$s WHERE %2$I = (_run).key::%3$s LIMIT 2) AS two)
+                            ELSE (SELECT count(*) FROM (SELECT FROM %1$s WHERE %12$s (_run).key::%3$s LIMIT 2) AS two)
                        END AS _rows
-                FROM (SELECT unnest($1) AS _run) AS _runs
+                FROM (SELECT pg_catalog.unnest($1) AS _run) AS _runs
                 LEFT JOIN LATERAL (
                     SELECT %4$s::text AS _status, (%5$s) IS TRUE AS _waiting, (
                         %6$s
                     ) IS TRUE AS _holds
-                    FROM %1$s WHERE %2$I = (_run).key::%3$s AND (_run).answer = 'done'
+                    FROM %1$s WHERE %12$s (_run).key::%3$s AND (_run).answer = 'done'
                     LIMIT 1 %7$s) AS _row ON true
                 OFFSET 0) AS _checked)
         $sql$,
@@ -52,7 +52,8 @@ BEGIN
         due._one_line('condition is not true: ' || h.condition),
         CASE WHEN h.kind = 'cancel'
              THEN format($sql$'status was ' || quote_literal(_status) || %L$sql$, ', set to ' || quote_literal(h.set_status))
-             ELSE 'NULL' END));
+             ELSE 'NULL' END,
+        key.equals));
 END $$;
 
 CREATE FUNCTION due._data_statement(h due.handlers) RETURNS text
@@ -63,7 +64,7 @@ DECLARE
 BEGIN
     IF h._target IS NOT NULL AND h.data IS NOT NULL THEN
         key := due._target_key(h);
-        source := format('FROM %s WHERE %I = (_run).key::%s', h._target, key.name, key.type);
+        source := format('FROM %s WHERE %s (_run).key::%s', h._target, key.equals, key.type);
     END IF;
 
     -- A row that was deleted since the status check sends its task round again, to be skipped.
@@ -72,7 +73,7 @@ BEGIN
             SELECT ROW((_run).tid, (_run).id, (_run).run_at, (_run).attempt, (_run).key,
                        CASE WHEN _found OR (_run).answer <> 'done' THEN (_run).answer ELSE 'again' END,
                        (_run).detail, _data, NULL)::due._run
-            FROM (SELECT unnest($1) AS _run) AS _runs
+            FROM (SELECT pg_catalog.unnest($1) AS _run) AS _runs
             LEFT JOIN LATERAL (
                 SELECT _row.*
                 FROM (SELECT id, handler COLLATE "default", key COLLATE "default", run_at, payload, priority, expires_at,
@@ -93,8 +94,7 @@ DECLARE
     half   integer := cardinality(runs) / 2;
     answer due._run;
 BEGIN
-    EXECUTE statement INTO runs USING runs;
-    RETURN runs;
+    RETURN due._query(h._search_path, statement, runs, NULL::due._run[]);
 EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
     IF due._is_interference(SQLSTATE, time_limit) OR half = 0 AND due._problem(h) IS NOT NULL THEN
         RAISE;
@@ -107,9 +107,8 @@ END $$;
 
 -- The handler's own SQL is planned as usual, whatever settings the caller has for its own.
 CREATE FUNCTION due._gather_data(h due.handlers, runs due._run[], time_limit timestamptz) RETURNS due._run[]
-LANGUAGE plpgsql SET search_path = pg_catalog SET enable_seqscan = on SET enable_bitmapscan = on SET plan_cache_mode = auto AS $$
+LANGUAGE plpgsql SET enable_seqscan = on SET enable_bitmapscan = on SET plan_cache_mode = auto AS $$
 BEGIN
-    PERFORM set_config('search_path', h._search_path, true);
     RETURN due._screen(h, due._data_statement(h), runs, time_limit);
 END $$;
 
@@ -117,16 +116,14 @@ END $$;
 CREATE FUNCTION due._lock_and_check(h due.handlers, runs due._run[]) RETURNS due._run[]
 LANGUAGE plpgsql AS $$
 DECLARE
-    statement text;
     unconditional due.handlers := h;
 BEGIN
     unconditional.condition := NULL;
-    statement := due._check_statement(unconditional, true);
-    EXECUTE statement INTO runs USING runs;
+    runs := due._query(h._search_path, due._check_statement(unconditional, true), runs, NULL::due._run[]);
     -- Taking a lock reads the newest version of that row, but not of the tables that a condition
     -- may join. For those it takes a second statement, whose snapshot is younger than the locks.
     IF h.condition IS NOT NULL THEN
-        EXECUTE due._check_statement(h, false) INTO runs USING runs;
+        runs := due._query(h._search_path, due._check_statement(h, false), runs, NULL::due._run[]);
     END IF;
     RETURN runs;
 END $$;

@@ -4,7 +4,7 @@
 CREATE FUNCTION due._claim(handler text, revision bigint, queue integer, from_at timestamptz, from_id bigint, most integer,
                            me bigint, claim bigint, slots integer, busy integer, ahead integer, alone boolean,
                            traced boolean DEFAULT false)
-RETURNS due._progress LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+RETURNS due._progress LANGUAGE plpgsql AS $$
 DECLARE
     started  timestamptz := clock_timestamp();
     gate     record := due._gate(handler, revision, most);
@@ -37,7 +37,6 @@ BEGIN
         RETURN progress;
     END IF;
 
-    PERFORM set_config('search_path', h._search_path, true);
     runs := due._prepare(h, runs, true, CASE WHEN alone THEN statement_timestamp() + h.timeout END);
     claimed := due._mark_claimed(runs, me, claim);
     PERFORM due._spend_allowance(h, claimed);

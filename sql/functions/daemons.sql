@@ -11,7 +11,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION due._heartbeat(me bigint, lease interval, OUT live boolean, OUT others_gone boolean)
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     -- A busy disk or a slow replica must not make a daemon look dead.
     PERFORM set_config('synchronous_commit', 'off', true);
@@ -23,11 +23,19 @@ END $$;
 
 -- Gives a number that changes when any handler does, and the problems of the named ones.
 CREATE FUNCTION due._examine(names text[], OUT fingerprint text, OUT problems jsonb)
-LANGUAGE plpgsql SET lock_timeout = '20ms' AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '20ms' AS $$
 BEGIN
     SELECT concat(count(*), ' ', sum(_revision)) INTO fingerprint FROM due.handlers;
     SELECT coalesce(jsonb_object_agg(name, due._problem(h)), '{}') INTO problems FROM due.handlers h WHERE name = ANY (names);
 END $$;
+
+-- The handlers, as the daemon reads them.
+CREATE FUNCTION due._definitions() RETURNS SETOF jsonb
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT to_jsonb(h) || jsonb_build_object('inside', kind = 'cancel' OR call IS NOT NULL,
+                                             'timeout', (extract(epoch FROM timeout) * 1e9)::bigint)
+    FROM due.handlers h
+$$;
 
 -- Records the problem of each handler that this daemon would run; empty for one that it can.
 CREATE FUNCTION due._announce(me bigint, handlers text[], problems text[]) RETURNS void

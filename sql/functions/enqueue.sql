@@ -38,7 +38,7 @@ DECLARE
     task bigint;
 BEGIN
     INSERT INTO due.tasks (handler, key, run_at, payload, idempotency_key)
-    VALUES (handler, key::text, run_at, coalesce(payload, '{}'), idempotency_key)
+    VALUES (handler, key::pg_catalog.text, run_at, coalesce(payload, '{}'), idempotency_key)
     RETURNING id INTO task;
     RETURN coalesce(task, due._first_with_idempotency(handler, idempotency_key));
 END $$;
@@ -46,7 +46,7 @@ END $$;
 COMMENT ON FUNCTION due.enqueue IS 'Adds a task and returns its id, or the first task''s id if idempotency_key repeats.';
 
 CREATE FUNCTION due._first_with_idempotency(name text, value text) RETURNS bigint
-LANGUAGE plpgsql SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
     RETURN (SELECT task_id FROM due._idempotency WHERE idempotency_key = value COLLATE "C" AND handler = name COLLATE "C");
 END $$;
@@ -56,7 +56,7 @@ CREATE FUNCTION due.schedule(handler text, key anycompatible, run_at timestamptz
 RETURNS bigint LANGUAGE plpgsql AS $$
 BEGIN
     -- The cast runs with the caller's rights, since a type of the caller's may bring its own.
-    RETURN due._upsert(handler, key::text, run_at, coalesce(payload, '{}'), lower(btrim(on_existing)));
+    RETURN due._upsert(handler, key::pg_catalog.text, run_at, coalesce(payload, '{}'), on_existing);
 END $$;
 
 COMMENT ON FUNCTION due.schedule IS 'Keeps one waiting task for a handler and key: adds it, or replaces or keeps the one there is.';
@@ -66,6 +66,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enab
 DECLARE
     task bigint;
 BEGIN
+    on_existing := lower(btrim(on_existing));
     IF task_key IS NULL THEN
         PERFORM due._refuse('handler', name, 'due.schedule needs a key; for a task without one use due.enqueue');
     ELSIF (on_existing IN ('replace', 'keep')) IS NOT TRUE THEN

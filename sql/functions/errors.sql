@@ -29,12 +29,11 @@ END $$;
 -- Plans the very statements that a batch would run, and raises if one does not hold up.
 -- Whoever defines a handler may lack rights that the daemon has.
 CREATE FUNCTION due._verify(h due.handlers, need_rights boolean) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog SET jit = off AS $$
+LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     part text;
     hint text;
 BEGIN
-    PERFORM set_config('search_path', h._search_path, true);
     FOREACH part IN ARRAY array_remove(ARRAY[
         CASE WHEN h._target IS NOT NULL THEN 'status check' END,
         CASE WHEN h.kind = 'cancel' THEN 'cancel' END,
@@ -42,12 +41,11 @@ BEGIN
         CASE WHEN h.data IS NOT NULL THEN 'data' END], NULL)
     LOOP
         BEGIN
-            EXECUTE 'EXPLAIN ' || CASE part
+            PERFORM due._execute(h._search_path, 'EXPLAIN ' || CASE part
                 WHEN 'status check' THEN due._check_statement(h, h.kind = 'cancel')
                 WHEN 'cancel' THEN due._cancel_statement(h)
                 WHEN 'call' THEN due._call_statement(h)
-                WHEN 'data' THEN due._data_statement(h) END
-            USING '{}'::due._run[];
+                WHEN 'data' THEN due._data_statement(h) END, '{}'::due._run[]);
         EXCEPTION WHEN OTHERS THEN
             IF due._is_interference(SQLSTATE, NULL) THEN
                 RAISE;

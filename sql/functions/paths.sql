@@ -2,7 +2,7 @@
 -- matches better than the built-in one. So pgdue's code runs under "pg_catalog, pg_temp", which every
 -- way in sets: each public function, each trigger, and each transaction of the daemon's.
 --
--- Only these two functions leave that path, for one statement that holds the application's SQL or fires
+-- Only these three functions leave that path, for one statement that holds the application's SQL or fires
 -- its triggers. In pgdue's part of such a statement a built-in either has exactly its arguments' types,
 -- and so cannot be outdone, or is written with its schema: pg_catalog.unnest.
 
@@ -21,6 +21,26 @@ BEGIN
     path := set_config('search_path', 'pg_catalog, ' || path || ', pg_temp', true);
     EXECUTE statement USING input;
     GET DIAGNOSTICS changed = ROW_COUNT;
+END $$;
+
+-- Runs a query row by row. If it raises, all is undone, and "passed" is how many rows came before.
+CREATE FUNCTION due._try_rows(path text, statement text, input anyelement, OUT passed integer, OUT state text, OUT message text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    results refcursor;
+BEGIN
+    passed := 0;
+    path := set_config('search_path', 'pg_catalog, ' || path || ', pg_temp', true);
+    OPEN results NO SCROLL FOR EXECUTE statement USING input;
+    LOOP
+        MOVE results;
+        EXIT WHEN NOT FOUND;
+        passed := passed + 1;
+    END LOOP;
+    CLOSE results;
+EXCEPTION WHEN OTHERS OR assert_failure THEN
+    state := SQLSTATE;
+    message := SQLERRM;
 END $$;
 
 -- SQL for "value =", with the operator that an index on the type would use, whatever the path.

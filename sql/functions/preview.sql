@@ -11,13 +11,12 @@ END $$;
 
 CREATE FUNCTION due.preview(handler text, max_rows integer DEFAULT NULL)
 RETURNS TABLE (id bigint, key text, run_at timestamptz, outcome text, detail text, data jsonb)
-LANGUAGE plpgsql SET search_path = pg_catalog SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     h    due.handlers := due._handler(handler);
     runs due._run[];
 BEGIN
     PERFORM due._refuse('handler', handler, due._problem(h));
-    PERFORM set_config('search_path', h._search_path, true);
     FOR queue IN REVERSE 9 .. -9 LOOP
         runs := due._peek(h, queue, max_rows);
         CONTINUE WHEN runs = '{}';

@@ -6,7 +6,7 @@
 -- The first task of every queue. Under an old snapshot this walks all the finished tasks that
 -- vacuum must keep, so the daemon spends only a share of its time on it.
 CREATE FUNCTION due._heads() RETURNS TABLE (handler text, priority smallint, run_at timestamptz, id bigint)
-LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
 BEGIN
     RETURN QUERY
     WITH RECURSIVE head AS (
@@ -26,7 +26,7 @@ END $$;
 -- A last row gives the time and the newest id.
 CREATE FUNCTION due._arrivals(from_id bigint, most integer, horizon interval)
 RETURNS TABLE (handler text, priority smallint, run_at timestamptz, id bigint)
-LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     last_id bigint := (SELECT last_value FROM due.tasks_id_seq);

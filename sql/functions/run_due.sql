@@ -31,7 +31,7 @@ $$;
 
 -- Limits on speed do not apply, since no time passes. Pausing and ordering do.
 CREATE FUNCTION due.run_due(as_of timestamptz DEFAULT now()) RETURNS bigint
-LANGUAGE plpgsql SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     first_new_id bigint := (SELECT last_value + is_called::integer FROM due.tasks_id_seq);
     newest_id    bigint := first_new_id;

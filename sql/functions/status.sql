@@ -5,7 +5,7 @@
 CREATE FUNCTION due._status(cap bigint)
 RETURNS TABLE (handler text, waiting bigint, due bigint, running bigint, dead bigint, lag interval,
                paused boolean, problem text, last_seen timestamptz, capped boolean)
-LANGUAGE plpgsql STABLE SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 #variable_conflict use_column
 DECLARE
     any_held boolean := EXISTS (SELECT FROM due.tasks WHERE _held);
@@ -57,7 +57,7 @@ COMMENT ON COLUMN due.status.last_seen IS 'The last heartbeat of a daemon that c
 CREATE FUNCTION due.explain(key anycompatible, max_rows bigint DEFAULT NULL)
 RETURNS TABLE (at timestamptz, handler text, id bigint, state text, attempt integer, detail text,
                run_at timestamptz, payload jsonb, result jsonb, errors jsonb, cause jsonb)
-LANGUAGE sql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
     WITH RECURSIVE sampled AS MATERIALIZED (
         -- With "=" the planner would drop the order, and read the oldest.
         SELECT ctid, finished_at, id FROM due.history

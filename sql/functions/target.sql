@@ -5,8 +5,12 @@
 CREATE FUNCTION due._bare_type(type oid) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    base oid := (SELECT typbasetype FROM pg_catalog.pg_type WHERE oid = type);
+    base oid := 0;
 BEGIN
+    -- No built-in type is a domain.
+    IF type >= 10000 THEN
+        base := (SELECT typbasetype FROM pg_catalog.pg_type WHERE oid = type);
+    END IF;
     RETURN CASE WHEN base = 0 THEN format_type(type, -1) ELSE due._bare_type(base) END;
 END $$;
 
@@ -25,7 +29,7 @@ BEGIN
     RETURN due._bare_type(type);
 END $$;
 
-CREATE FUNCTION due._target_key(h due.handlers, OUT name text, OUT type text, OUT is_unique boolean)
+CREATE FUNCTION due._target_key(h due.handlers, OUT name text, OUT type text, OUT is_unique boolean, OUT equals text)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     rel regclass := to_regclass(h._target);
@@ -50,6 +54,7 @@ BEGIN
         RAISE undefined_object USING MESSAGE =
             format('key_column "%s" has no index; run CREATE INDEX ON %s (%1$I)', h.key_column, h._target);
     END IF;
+    equals := due._equals(quote_ident(name), type);
     -- An index does not reach into tables that inherit from its own.
     is_unique := is_unique AND NOT EXISTS (
         SELECT FROM pg_catalog.pg_class WHERE oid = rel AND relhassubclass AND relkind = 'r');
@@ -58,18 +63,23 @@ END $$;
 -- The SQL test that a row of the target is in one of the handler's statuses.
 CREATE FUNCTION due._status_test(h due.handlers) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    type text;
 BEGIN
-    RETURN CASE WHEN h.when_status IS NULL THEN 'true'
-                ELSE format('%I = ANY (%L::%s[])', h.status_column, h.when_status, due._column_type(h, h.status_column))
-           END;
+    IF h.when_status IS NULL THEN
+        RETURN 'true';
+    END IF;
+    type := due._column_type(h, h.status_column);
+    RETURN format('%s ANY (%L::%s[])', due._equals(quote_ident(h.status_column), type), h.when_status, type);
 END $$;
 
--- The function that "call" means: release_stock, shop.release_stock or release_stock(bigint).
+-- The function that "call" means: shop.release_stock or shop.release_stock(bigint).
 CREATE FUNCTION due._callee(call text, OUT name text, OUT key_type text, OUT takes_data boolean, OUT is_void boolean)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     parts   text[] := parse_ident(call, false);
     exact   oid    := CASE WHEN call ~ E'\\(\\s*[^\\s)].*\\)$' THEN coalesce(to_regprocedure(call), 0) END;
+    home    oid    := to_regnamespace(quote_ident(parts[cardinality(parts) - 1]));
     matches integer;
     usable  boolean;
 BEGIN
@@ -81,16 +91,12 @@ BEGIN
          LATERAL (SELECT pronargs > 1 AND proargtypes[1] = 'jsonb'::regtype AS with_data) AS shape,
          LATERAL (SELECT prokind = 'f' AND NOT proretset AND (pronargs = 0 OR proargtypes[0] NOT IN ('json'::regtype, 'jsonb'::regtype))
                          AND pronargs - pronargdefaults <= 1 + shape.with_data::integer AS fits) AS test
-    WHERE proname = parts[cardinality(parts)]::name AND p.oid = coalesce(exact, p.oid)
-      AND CASE WHEN cardinality(parts) = 1 THEN pg_function_is_visible(p.oid)
-               ELSE pronamespace = to_regnamespace(quote_ident(parts[cardinality(parts) - 1])) END
+    WHERE proname = parts[cardinality(parts)]::name AND p.oid = coalesce(exact, p.oid) AND pronamespace = home
     ORDER BY fits DESC LIMIT 1;
 
     IF name IS NULL THEN
         RAISE undefined_function USING MESSAGE = format('function %s does not exist%s', call,
-            due._did_you_mean(parts[cardinality(parts)], ARRAY(
-                SELECT proname::text FROM pg_catalog.pg_proc
-                WHERE pronamespace <> 'pg_catalog'::regnamespace AND pg_function_is_visible(oid))));
+            due._did_you_mean(parts[cardinality(parts)], ARRAY(SELECT proname::text FROM pg_catalog.pg_proc WHERE pronamespace = home)));
     ELSIF NOT usable THEN
         RAISE invalid_function_definition USING MESSAGE =
             format('%s must be a function that takes (), (key) or (key, payload jsonb) and returns one value or void', name);

@@ -9,6 +9,7 @@ DECLARE
     timer    record;
     id       integer;
     terms    record;
+    key      record;
     returned text[];
     followed text[];
 BEGIN
@@ -17,17 +18,18 @@ BEGIN
         CONTINUE WHEN (timer.t).handler = h.name AND id::text = spent;
         BEGIN
             terms := due._timer_terms(timer.t, timer.h, '');
+            key := due._target_key(timer.h);
         EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception THEN
             RETURN NULL;
         END;
         -- A subquery still sees the row as it was.
         returned := returned || format(
             '%2$s AS _key%1$s, %3$s AS _since%1$s, CASE WHEN %3$s IS NOT NULL THEN '
-            '(SELECT %3$s FROM %4$s AS _before WHERE _before.%5$I = %4$s.%5$I LIMIT 1) END AS _was%1$s',
-            id, terms.key, terms.since, h._target, terms.key_column);
+            '(SELECT %3$s FROM %4$s AS _before WHERE _before.%6$s %4$s.%5$I::%7$s LIMIT 1) END AS _was%1$s',
+            id, terms.key, terms.since, h._target, key.name, key.equals, key.type);
         followed := followed || format(
-            'due._follow_cancel(%1$s, %2$L, array_agg(_key%1$s) FILTER (WHERE _was%1$s IS NULL), '
-            'array_agg(%3$s) FILTER (WHERE _since%1$s IS NOT NULL AND _since%1$s IS DISTINCT FROM _was%1$s))',
+            'due._follow_cancel(%1$s, %2$L, pg_catalog.array_agg(_key%1$s) FILTER (WHERE _was%1$s IS NULL), '
+            'pg_catalog.array_agg(%3$s) FILTER (WHERE _since%1$s IS NOT NULL AND _since%1$s IS DISTINCT FROM _was%1$s))',
             id, format('status is %L', h.set_status),
             due._write_source(timer.t, '_key' || id, '_was' || id, '_key' || id, '_since' || id));
     END LOOP;
@@ -58,7 +60,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION due._follow_cancel(timer integer, reason text, unarmed text[], writes due._write[]) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF unarmed IS NOT NULL THEN
         PERFORM due._disarm(ARRAY[timer], unarmed, reason);

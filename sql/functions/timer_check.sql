@@ -13,9 +13,10 @@ CREATE FUNCTION due._deadline_test(t due.timers, h due.handlers) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     terms record := due._timer_terms(t, h, '_row.');
+    key   record := due._target_key(h);
 BEGIN
-    RETURN format('EXISTS (SELECT FROM %s AS _row WHERE _row.%I = (SELECT _task.key COLLATE "default")::%s AND %s %s OFFSET 0)',
-                  h._target, terms.key_column, (due._target_key(h)).type, terms.since,
+    RETURN format('EXISTS (SELECT FROM %s AS _row WHERE _row.%s (SELECT _task.key COLLATE "default")::%s AND %s %s OFFSET 0)',
+                  h._target, key.equals, key.type, terms.since,
                   CASE WHEN t.since_column IS NULL THEN 'IS NOT NULL' ELSE '= _task._since' END);
 END $$;
 
@@ -33,7 +34,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION due._skip_stale(name text, runs due._run[]) RETURNS due._run[]
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     h       due.handlers := due._handler(name);
     tids    tid[] := ARRAY(SELECT (run).tid FROM (SELECT unnest(runs) AS run) AS listed WHERE (run).answer = 'done');

@@ -12,7 +12,7 @@ LANGUAGE sql AS $$
 $$;
 
 CREATE FUNCTION due._define_timer() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM due._handler(new.handler);
     new.since_column := nullif(btrim(new.since_column), '');
@@ -50,7 +50,7 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 CREATE FUNCTION due._apply_timer() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     h due.handlers := due._handler(new.handler);
 BEGIN
@@ -81,7 +81,7 @@ CREATE TRIGGER apply AFTER INSERT OR UPDATE OF handler, delay, since_column, tim
     FOR EACH ROW EXECUTE FUNCTION due._apply_timer();
 
 CREATE FUNCTION due._remove_timer() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target text;
 BEGIN
@@ -99,7 +99,7 @@ CREATE TRIGGER remove AFTER DELETE ON due.timers
     FOR EACH ROW EXECUTE FUNCTION due._remove_timer();
 
 CREATE FUNCTION due._remove_all_timers() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     DELETE FROM due.timers;
     RETURN NULL;
@@ -118,7 +118,7 @@ EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
 END $$;
 
 CREATE FUNCTION due._follow_handler() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     timers integer[] := ARRAY(SELECT _id FROM due.timers WHERE handler = new.name);
 BEGIN

@@ -39,11 +39,10 @@ END $$;
 
 -- Withdraws a timer's tasks whose rows no longer have their deadline, and returns their keys.
 CREATE FUNCTION due._withdraw_stale(t due.timers, h due.handlers) RETURNS text[]
-LANGUAGE plpgsql SET search_path = pg_catalog SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     keys text[];
 BEGIN
-    PERFORM set_config('search_path', h._search_path, true);
     PERFORM set_config('due.withdrawal', 'the row no longer has this deadline', true);
     -- A task that the application is moving, or has moved meanwhile, stays.
     EXECUTE format($sql$
@@ -152,11 +151,10 @@ END $$;
 -- the daemon then asks for the careful way.
 CREATE FUNCTION due._run_inside(h due.handlers, runs due._run[], careful boolean, budget interval, time_limit timestamptz,
                                 OUT settled due._run[], OUT actions integer, OUT first_left due._run)
-LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
     acting due._run[];
 BEGIN
-    PERFORM set_config('search_path', h._search_path, true);
     runs := due._prepare(h, runs, careful, time_limit);
     acting := due._with_answer(runs, 'done');
 
@@ -231,7 +229,7 @@ BEGIN
     parents := CASE WHEN traced THEN due._traceparents(runs) END;
     ran := due._run_inside(h, runs, careful, '20 ms', CASE WHEN alone THEN statement_timestamp() + h.timeout END);
     -- The commit would run these with no timeout.
-    SET CONSTRAINTS ALL IMMEDIATE;
+    PERFORM due._execute(h._search_path, 'SET CONSTRAINTS ALL IMMEDIATE', 0);
     PERFORM due._spend_allowance(h, ran.actions);
 
     IF (ran.first_left).id IS NOT NULL THEN
@@ -259,9 +257,9 @@ BEGIN
         RAISE invalid_function_definition USING MESSAGE =
             format('data is set, but %s does not take (key, payload jsonb)', callee.name);
     END IF;
-    RETURN format(CASE WHEN callee.is_void THEN 'SELECT CASE WHEN %s(%s) IS NULL THEN NULL::jsonb END' ELSE 'SELECT to_jsonb(%s(%s))' END,
+    RETURN format(CASE WHEN callee.is_void THEN 'SELECT CASE WHEN %s(%s) IS NULL THEN NULL::jsonb END' ELSE 'SELECT pg_catalog.to_jsonb(%s(%s))' END,
                   callee.name, concat_ws(', ', '(_run).key::' || callee.key_type, CASE WHEN callee.takes_data THEN '(_run).data' END))
-           || ' FROM (SELECT unnest($1) AS _run) AS _runs';
+           || ' FROM (SELECT pg_catalog.unnest($1) AS _run) AS _runs';
 END $$;
 
 CREATE FUNCTION due._record_results(runs due._run[], results jsonb[], finished timestamptz) RETURNS void
@@ -290,7 +288,7 @@ DECLARE
     results jsonb[];
 BEGIN
     PERFORM due._wait_for_turn_to_call(h);
-    EXECUTE 'SELECT ARRAY(' || due._call_statement(h) || ')' INTO results USING runs;
+    results := due._query(h._search_path, 'SELECT ARRAY(' || due._call_statement(h) || ')', runs, results);
     IF array_remove(results, NULL) <> '{}' THEN
         PERFORM due._record_results(runs, results, finished);
     END IF;
@@ -309,8 +307,8 @@ BEGIN
     RETURN format($sql$
         UPDATE %s SET %I = %L
             %s
-        WHERE %I = ANY (ARRAY(SELECT (_run).key::%s FROM (SELECT unnest($1) AS _run) AS _runs)) AND %s
-        $sql$, h._target, h.status_column, h.set_status, ', ' || h.also_set, key.name, key.type, due._status_test(h));
+        WHERE %s ANY (ARRAY(SELECT (_run).key::%s FROM (SELECT pg_catalog.unnest($1) AS _run) AS _runs)) AND %s
+        $sql$, h._target, h.status_column, h.set_status, ', ' || h.also_set, key.equals, key.type, due._status_test(h));
 END $$;
 
 CREATE FUNCTION due._cancel(h due.handlers, runs due._run[]) RETURNS void
@@ -322,10 +320,9 @@ DECLARE
 BEGIN
     PERFORM set_config('due.cancelling', pg_trigger_depth()::text, true) WHERE with_timers IS NOT NULL;
     IF with_timers <> statement THEN
-        EXECUTE with_timers INTO changed USING runs;
+        changed := due._query(h._search_path, with_timers, runs, changed);
     ELSE
-        EXECUTE statement USING runs;
-        GET DIAGNOSTICS changed = ROW_COUNT;
+        changed := due._execute(h._search_path, statement, runs);
     END IF;
     PERFORM set_config('due.cancelling', '', true) WHERE with_timers IS NOT NULL;
 
@@ -347,10 +344,10 @@ END $$;
 -- Acting on tasks some of which may fail.
 
 -- Raises what the commit would, and then leaves the constraints deferred as they were.
-CREATE FUNCTION due._try_deferred_constraints() RETURNS void
+CREATE FUNCTION due._try_deferred_constraints(h due.handlers) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    SET CONSTRAINTS ALL IMMEDIATE;
+    PERFORM due._execute(h._search_path, 'SET CONSTRAINTS ALL IMMEDIATE', 0);
     RAISE SQLSTATE 'DUE00';
 EXCEPTION WHEN SQLSTATE 'DUE00' THEN
     RETURN;
@@ -379,8 +376,7 @@ DECLARE
     width     integer := (cardinality(runs) - 1) / room + 1;
     stop_at   timestamptz;
     part      due._run[];
-    calls     refcursor;
-    passed    integer;
+    tried     record;
     unused    text;
 BEGIN
     reached := 0;
@@ -394,29 +390,19 @@ BEGIN
         stop_at := clock_timestamp() + budget;
         WHILE reached < cardinality(runs) AND (reached = 0 OR clock_timestamp() < stop_at) LOOP
             part := runs[reached + 1 : reached + width];
-            passed := 0;
-            BEGIN
-                -- A cursor makes one call at a time, and the count outlives the error.
-                OPEN calls NO SCROLL FOR EXECUTE statement USING part;
-                WHILE passed < cardinality(part) LOOP
-                    MOVE calls;
-                    passed := passed + 1;
-                END LOOP;
-                CLOSE calls;
-            EXCEPTION WHEN OTHERS OR assert_failure THEN
-                IF SQLSTATE LIKE '42%' AND due._problem(h) IS NOT NULL THEN
-                    RAISE;
-                END IF;
-                unused := due._lose_patience(SQLSTATE);
-                failing := failing || due._answer_error(h, part[passed + 1], SQLSTATE, SQLERRM, NULL);
+            tried := due._try_rows(h._search_path, statement, part);
+            IF tried.state LIKE '42%' AND due._problem(h) IS NOT NULL THEN
+                RAISE USING ERRCODE = tried.state, MESSAGE = tried.message;
+            ELSIF tried.state IS NOT NULL THEN
+                unused := due._lose_patience(tried.state);
+                failing := failing || due._answer_error(h, part[tried.passed + 1], tried.state, tried.message, NULL);
                 reached := reached + 1;
-                part := part[:passed];
-                IF passed > 0 THEN
-                    EXECUTE statement USING part;
-                END IF;
-            END;
+                -- The error undid the calls before it too.
+                part := part[:tried.passed];
+                unused := CASE WHEN tried.passed > 0 THEN due._execute(h._search_path, statement, part) END;
+            END IF;
             passing := passing || part;
-            reached := reached + passed;
+            reached := reached + tried.passed;
         END LOOP;
         RAISE SQLSTATE 'DUE00';
     EXCEPTION WHEN SQLSTATE 'DUE00' THEN
@@ -456,7 +442,7 @@ BEGIN
                 SELECT * INTO size, chunk, failing FROM due._rehearse(h, chunk, room, budget / 2);
             END IF;
             chunk := due._settle(h, chunk, false);
-            PERFORM due._try_deferred_constraints();
+            PERFORM due._try_deferred_constraints(h);
 
             settled := settled || chunk;
             failures := failures || failing;
@@ -512,8 +498,8 @@ BEGIN
                      ELSE 'skipped' END,
                 CASE WHEN (_run).answer <> 'done' THEN (_run).detail
                      WHEN (_run).key IS NULL THEN 'the task has no key'
-                     WHEN _rows > 1 THEN format('several rows of %%s have %%s %%L', %9$L, %2$L, (_run).key)
-                     WHEN _rows = 0 THEN format('no row of %%s has %%s %%L', %9$L, %2$L, (_run).key)
+                     WHEN _rows > 1 THEN pg_catalog.format('several rows of %%s have %%s %%L', %9$L, %2$L, (_run).key)
+                     WHEN _rows = 0 THEN pg_catalog.format('no row of %%s has %%s %%L', %9$L, %2$L, (_run).key)
                      WHEN NOT _waiting THEN 'status is ' || coalesce(quote_literal(_status), 'null')
                      WHEN NOT _holds THEN %10$L
                      ELSE %11$s END,
@@ -521,14 +507,14 @@ BEGIN
             FROM (
                 SELECT _run, _row.*,
                        CASE WHEN (_run).answer <> 'done' OR (%8$L AND _waiting IS NOT NULL) THEN 1
-                            ELSE (SELECT count(*) FROM (SELECT FROM %1$s WHERE %2$I = (_run).key::%3$s LIMIT 2) AS two)
+                            ELSE (SELECT count(*) FROM (SELECT FROM %1$s WHERE %12$s (_run).key::%3$s LIMIT 2) AS two)
                        END AS _rows
-                FROM (SELECT unnest($1) AS _run) AS _runs
+                FROM (SELECT pg_catalog.unnest($1) AS _run) AS _runs
                 LEFT JOIN LATERAL (
                     SELECT %4$s::text AS _status, (%5$s) IS TRUE AS _waiting, (
                         %6$s
                     ) IS TRUE AS _holds
-                    FROM %1$s WHERE %2$I = (_run).key::%3$s AND (_run).answer = 'done'
+                    FROM %1$s WHERE %12$s (_run).key::%3$s AND (_run).answer = 'done'
                     LIMIT 1 %7$s) AS _row ON true
                 OFFSET 0) AS _checked)
         $sql$,
@@ -541,7 +527,8 @@ BEGIN
         due._one_line('condition is not true: ' || h.condition),
         CASE WHEN h.kind = 'cancel'
              THEN format($sql$'status was ' || quote_literal(_status) || %L$sql$, ', set to ' || quote_literal(h.set_status))
-             ELSE 'NULL' END));
+             ELSE 'NULL' END,
+        key.equals));
 END $$;
 
 CREATE FUNCTION due._data_statement(h due.handlers) RETURNS text
@@ -552,7 +539,7 @@ DECLARE
 BEGIN
     IF h._target IS NOT NULL AND h.data IS NOT NULL THEN
         key := due._target_key(h);
-        source := format('FROM %s WHERE %I = (_run).key::%s', h._target, key.name, key.type);
+        source := format('FROM %s WHERE %s (_run).key::%s', h._target, key.equals, key.type);
     END IF;
 
     -- A row that was deleted since the status check sends its task round again, to be skipped.
@@ -561,7 +548,7 @@ BEGIN
             SELECT ROW((_run).tid, (_run).id, (_run).run_at, (_run).attempt, (_run).key,
                        CASE WHEN _found OR (_run).answer <> 'done' THEN (_run).answer ELSE 'again' END,
                        (_run).detail, _data, NULL)::due._run
-            FROM (SELECT unnest($1) AS _run) AS _runs
+            FROM (SELECT pg_catalog.unnest($1) AS _run) AS _runs
             LEFT JOIN LATERAL (
                 SELECT _row.*
                 FROM (SELECT id, handler COLLATE "default", key COLLATE "default", run_at, payload, priority, expires_at,
@@ -582,8 +569,7 @@ DECLARE
     half   integer := cardinality(runs) / 2;
     answer due._run;
 BEGIN
-    EXECUTE statement INTO runs USING runs;
-    RETURN runs;
+    RETURN due._query(h._search_path, statement, runs, NULL::due._run[]);
 EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
     IF due._is_interference(SQLSTATE, time_limit) OR half = 0 AND due._problem(h) IS NOT NULL THEN
         RAISE;
@@ -596,9 +582,8 @@ END $$;
 
 -- The handler's own SQL is planned as usual, whatever settings the caller has for its own.
 CREATE FUNCTION due._gather_data(h due.handlers, runs due._run[], time_limit timestamptz) RETURNS due._run[]
-LANGUAGE plpgsql SET search_path = pg_catalog SET enable_seqscan = on SET enable_bitmapscan = on SET plan_cache_mode = auto AS $$
+LANGUAGE plpgsql SET enable_seqscan = on SET enable_bitmapscan = on SET plan_cache_mode = auto AS $$
 BEGIN
-    PERFORM set_config('search_path', h._search_path, true);
     RETURN due._screen(h, due._data_statement(h), runs, time_limit);
 END $$;
 
@@ -606,16 +591,14 @@ END $$;
 CREATE FUNCTION due._lock_and_check(h due.handlers, runs due._run[]) RETURNS due._run[]
 LANGUAGE plpgsql AS $$
 DECLARE
-    statement text;
     unconditional due.handlers := h;
 BEGIN
     unconditional.condition := NULL;
-    statement := due._check_statement(unconditional, true);
-    EXECUTE statement INTO runs USING runs;
+    runs := due._query(h._search_path, due._check_statement(unconditional, true), runs, NULL::due._run[]);
     -- Taking a lock reads the newest version of that row, but not of the tables that a condition
     -- may join. For those it takes a second statement, whose snapshot is younger than the locks.
     IF h.condition IS NOT NULL THEN
-        EXECUTE due._check_statement(h, false) INTO runs USING runs;
+        runs := due._query(h._search_path, due._check_statement(h, false), runs, NULL::due._run[]);
     END IF;
     RETURN runs;
 END $$;
@@ -628,7 +611,7 @@ END $$;
 CREATE FUNCTION due._claim(handler text, revision bigint, queue integer, from_at timestamptz, from_id bigint, most integer,
                            me bigint, claim bigint, slots integer, busy integer, ahead integer, alone boolean,
                            traced boolean DEFAULT false)
-RETURNS due._progress LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+RETURNS due._progress LANGUAGE plpgsql AS $$
 DECLARE
     started  timestamptz := clock_timestamp();
     gate     record := due._gate(handler, revision, most);
@@ -661,7 +644,6 @@ BEGIN
         RETURN progress;
     END IF;
 
-    PERFORM set_config('search_path', h._search_path, true);
     runs := due._prepare(h, runs, true, CASE WHEN alone THEN statement_timestamp() + h.timeout END);
     claimed := due._mark_claimed(runs, me, claim);
     PERFORM due._spend_allowance(h, claimed);
@@ -786,7 +768,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION due._heartbeat(me bigint, lease interval, OUT live boolean, OUT others_gone boolean)
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     -- A busy disk or a slow replica must not make a daemon look dead.
     PERFORM set_config('synchronous_commit', 'off', true);
@@ -798,11 +780,19 @@ END $$;
 
 -- Gives a number that changes when any handler does, and the problems of the named ones.
 CREATE FUNCTION due._examine(names text[], OUT fingerprint text, OUT problems jsonb)
-LANGUAGE plpgsql SET lock_timeout = '20ms' AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '20ms' AS $$
 BEGIN
     SELECT concat(count(*), ' ', sum(_revision)) INTO fingerprint FROM due.handlers;
     SELECT coalesce(jsonb_object_agg(name, due._problem(h)), '{}') INTO problems FROM due.handlers h WHERE name = ANY (names);
 END $$;
+
+-- The handlers, as the daemon reads them.
+CREATE FUNCTION due._definitions() RETURNS SETOF jsonb
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT to_jsonb(h) || jsonb_build_object('inside', kind = 'cancel' OR call IS NOT NULL,
+                                             'timeout', (extract(epoch FROM timeout) * 1e9)::bigint)
+    FROM due.handlers h
+$$;
 
 -- Records the problem of each handler that this daemon would run; empty for one that it can.
 CREATE FUNCTION due._announce(me bigint, handlers text[], problems text[]) RETURNS void
@@ -956,7 +946,7 @@ DECLARE
     task bigint;
 BEGIN
     INSERT INTO due.tasks (handler, key, run_at, payload, idempotency_key)
-    VALUES (handler, key::text, run_at, coalesce(payload, '{}'), idempotency_key)
+    VALUES (handler, key::pg_catalog.text, run_at, coalesce(payload, '{}'), idempotency_key)
     RETURNING id INTO task;
     RETURN coalesce(task, due._first_with_idempotency(handler, idempotency_key));
 END $$;
@@ -964,7 +954,7 @@ END $$;
 COMMENT ON FUNCTION due.enqueue IS 'Adds a task and returns its id, or the first task''s id if idempotency_key repeats.';
 
 CREATE FUNCTION due._first_with_idempotency(name text, value text) RETURNS bigint
-LANGUAGE plpgsql SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
     RETURN (SELECT task_id FROM due._idempotency WHERE idempotency_key = value COLLATE "C" AND handler = name COLLATE "C");
 END $$;
@@ -974,7 +964,7 @@ CREATE FUNCTION due.schedule(handler text, key anycompatible, run_at timestamptz
 RETURNS bigint LANGUAGE plpgsql AS $$
 BEGIN
     -- The cast runs with the caller's rights, since a type of the caller's may bring its own.
-    RETURN due._upsert(handler, key::text, run_at, coalesce(payload, '{}'), lower(btrim(on_existing)));
+    RETURN due._upsert(handler, key::pg_catalog.text, run_at, coalesce(payload, '{}'), on_existing);
 END $$;
 
 COMMENT ON FUNCTION due.schedule IS 'Keeps one waiting task for a handler and key: adds it, or replaces or keeps the one there is.';
@@ -984,6 +974,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enab
 DECLARE
     task bigint;
 BEGIN
+    on_existing := lower(btrim(on_existing));
     IF task_key IS NULL THEN
         PERFORM due._refuse('handler', name, 'due.schedule needs a key; for a task without one use due.enqueue');
     ELSIF (on_existing IN ('replace', 'keep')) IS NOT TRUE THEN
@@ -1042,12 +1033,11 @@ END $$;
 -- Plans the very statements that a batch would run, and raises if one does not hold up.
 -- Whoever defines a handler may lack rights that the daemon has.
 CREATE FUNCTION due._verify(h due.handlers, need_rights boolean) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog SET jit = off AS $$
+LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     part text;
     hint text;
 BEGIN
-    PERFORM set_config('search_path', h._search_path, true);
     FOREACH part IN ARRAY array_remove(ARRAY[
         CASE WHEN h._target IS NOT NULL THEN 'status check' END,
         CASE WHEN h.kind = 'cancel' THEN 'cancel' END,
@@ -1055,12 +1045,11 @@ BEGIN
         CASE WHEN h.data IS NOT NULL THEN 'data' END], NULL)
     LOOP
         BEGIN
-            EXECUTE 'EXPLAIN ' || CASE part
+            PERFORM due._execute(h._search_path, 'EXPLAIN ' || CASE part
                 WHEN 'status check' THEN due._check_statement(h, h.kind = 'cancel')
                 WHEN 'cancel' THEN due._cancel_statement(h)
                 WHEN 'call' THEN due._call_statement(h)
-                WHEN 'data' THEN due._data_statement(h) END
-            USING '{}'::due._run[];
+                WHEN 'data' THEN due._data_statement(h) END, '{}'::due._run[]);
         EXCEPTION WHEN OTHERS THEN
             IF due._is_interference(SQLSTATE, NULL) THEN
                 RAISE;
@@ -1656,7 +1645,7 @@ END $$;
 -- matches better than the built-in one. So pgdue's code runs under "pg_catalog, pg_temp", which every
 -- way in sets: each public function, each trigger, and each transaction of the daemon's.
 --
--- Only these two functions leave that path, for one statement that holds the application's SQL or fires
+-- Only these three functions leave that path, for one statement that holds the application's SQL or fires
 -- its triggers. In pgdue's part of such a statement a built-in either has exactly its arguments' types,
 -- and so cannot be outdone, or is written with its schema: pg_catalog.unnest.
 
@@ -1675,6 +1664,26 @@ BEGIN
     path := set_config('search_path', 'pg_catalog, ' || path || ', pg_temp', true);
     EXECUTE statement USING input;
     GET DIAGNOSTICS changed = ROW_COUNT;
+END $$;
+
+-- Runs a query row by row. If it raises, all is undone, and "passed" is how many rows came before.
+CREATE FUNCTION due._try_rows(path text, statement text, input anyelement, OUT passed integer, OUT state text, OUT message text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    results refcursor;
+BEGIN
+    passed := 0;
+    path := set_config('search_path', 'pg_catalog, ' || path || ', pg_temp', true);
+    OPEN results NO SCROLL FOR EXECUTE statement USING input;
+    LOOP
+        MOVE results;
+        EXIT WHEN NOT FOUND;
+        passed := passed + 1;
+    END LOOP;
+    CLOSE results;
+EXCEPTION WHEN OTHERS OR assert_failure THEN
+    state := SQLSTATE;
+    message := SQLERRM;
 END $$;
 
 -- SQL for "value =", with the operator that an index on the type would use, whatever the path.
@@ -1705,13 +1714,12 @@ END $$;
 
 CREATE FUNCTION due.preview(handler text, max_rows integer DEFAULT NULL)
 RETURNS TABLE (id bigint, key text, run_at timestamptz, outcome text, detail text, data jsonb)
-LANGUAGE plpgsql SET search_path = pg_catalog SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     h    due.handlers := due._handler(handler);
     runs due._run[];
 BEGIN
     PERFORM due._refuse('handler', handler, due._problem(h));
-    PERFORM set_config('search_path', h._search_path, true);
     FOR queue IN REVERSE 9 .. -9 LOOP
         runs := due._peek(h, queue, max_rows);
         CONTINUE WHEN runs = '{}';
@@ -1739,7 +1747,7 @@ COMMENT ON FUNCTION due.preview IS 'What each due task of a handler would do now
 -- The first task of every queue. Under an old snapshot this walks all the finished tasks that
 -- vacuum must keep, so the daemon spends only a share of its time on it.
 CREATE FUNCTION due._heads() RETURNS TABLE (handler text, priority smallint, run_at timestamptz, id bigint)
-LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
 BEGIN
     RETURN QUERY
     WITH RECURSIVE head AS (
@@ -1759,7 +1767,7 @@ END $$;
 -- A last row gives the time and the newest id.
 CREATE FUNCTION due._arrivals(from_id bigint, most integer, horizon interval)
 RETURNS TABLE (handler text, priority smallint, run_at timestamptz, id bigint)
-LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     last_id bigint := (SELECT last_value FROM due.tasks_id_seq);
@@ -1958,7 +1966,7 @@ $$;
 
 -- Limits on speed do not apply, since no time passes. Pausing and ordering do.
 CREATE FUNCTION due.run_due(as_of timestamptz DEFAULT now()) RETURNS bigint
-LANGUAGE plpgsql SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     first_new_id bigint := (SELECT last_value + is_called::integer FROM due.tasks_id_seq);
     newest_id    bigint := first_new_id;
@@ -2295,7 +2303,7 @@ END $$;
 CREATE FUNCTION due._status(cap bigint)
 RETURNS TABLE (handler text, waiting bigint, due bigint, running bigint, dead bigint, lag interval,
                paused boolean, problem text, last_seen timestamptz, capped boolean)
-LANGUAGE plpgsql STABLE SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 #variable_conflict use_column
 DECLARE
     any_held boolean := EXISTS (SELECT FROM due.tasks WHERE _held);
@@ -2347,7 +2355,7 @@ COMMENT ON COLUMN due.status.last_seen IS 'The last heartbeat of a daemon that c
 CREATE FUNCTION due.explain(key anycompatible, max_rows bigint DEFAULT NULL)
 RETURNS TABLE (at timestamptz, handler text, id bigint, state text, attempt integer, detail text,
                run_at timestamptz, payload jsonb, result jsonb, errors jsonb, cause jsonb)
-LANGUAGE sql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
     WITH RECURSIVE sampled AS MATERIALIZED (
         -- With "=" the planner would drop the order, and read the oldest.
         SELECT ctid, finished_at, id FROM due.history
@@ -2403,8 +2411,12 @@ COMMENT ON FUNCTION due.explain IS
 CREATE FUNCTION due._bare_type(type oid) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    base oid := (SELECT typbasetype FROM pg_catalog.pg_type WHERE oid = type);
+    base oid := 0;
 BEGIN
+    -- No built-in type is a domain.
+    IF type >= 10000 THEN
+        base := (SELECT typbasetype FROM pg_catalog.pg_type WHERE oid = type);
+    END IF;
     RETURN CASE WHEN base = 0 THEN format_type(type, -1) ELSE due._bare_type(base) END;
 END $$;
 
@@ -2423,7 +2435,7 @@ BEGIN
     RETURN due._bare_type(type);
 END $$;
 
-CREATE FUNCTION due._target_key(h due.handlers, OUT name text, OUT type text, OUT is_unique boolean)
+CREATE FUNCTION due._target_key(h due.handlers, OUT name text, OUT type text, OUT is_unique boolean, OUT equals text)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     rel regclass := to_regclass(h._target);
@@ -2448,6 +2460,7 @@ BEGIN
         RAISE undefined_object USING MESSAGE =
             format('key_column "%s" has no index; run CREATE INDEX ON %s (%1$I)', h.key_column, h._target);
     END IF;
+    equals := due._equals(quote_ident(name), type);
     -- An index does not reach into tables that inherit from its own.
     is_unique := is_unique AND NOT EXISTS (
         SELECT FROM pg_catalog.pg_class WHERE oid = rel AND relhassubclass AND relkind = 'r');
@@ -2456,18 +2469,23 @@ END $$;
 -- The SQL test that a row of the target is in one of the handler's statuses.
 CREATE FUNCTION due._status_test(h due.handlers) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    type text;
 BEGIN
-    RETURN CASE WHEN h.when_status IS NULL THEN 'true'
-                ELSE format('%I = ANY (%L::%s[])', h.status_column, h.when_status, due._column_type(h, h.status_column))
-           END;
+    IF h.when_status IS NULL THEN
+        RETURN 'true';
+    END IF;
+    type := due._column_type(h, h.status_column);
+    RETURN format('%s ANY (%L::%s[])', due._equals(quote_ident(h.status_column), type), h.when_status, type);
 END $$;
 
--- The function that "call" means: release_stock, shop.release_stock or release_stock(bigint).
+-- The function that "call" means: shop.release_stock or shop.release_stock(bigint).
 CREATE FUNCTION due._callee(call text, OUT name text, OUT key_type text, OUT takes_data boolean, OUT is_void boolean)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     parts   text[] := parse_ident(call, false);
     exact   oid    := CASE WHEN call ~ E'\\(\\s*[^\\s)].*\\)$' THEN coalesce(to_regprocedure(call), 0) END;
+    home    oid    := to_regnamespace(quote_ident(parts[cardinality(parts) - 1]));
     matches integer;
     usable  boolean;
 BEGIN
@@ -2479,16 +2497,12 @@ BEGIN
          LATERAL (SELECT pronargs > 1 AND proargtypes[1] = 'jsonb'::regtype AS with_data) AS shape,
          LATERAL (SELECT prokind = 'f' AND NOT proretset AND (pronargs = 0 OR proargtypes[0] NOT IN ('json'::regtype, 'jsonb'::regtype))
                          AND pronargs - pronargdefaults <= 1 + shape.with_data::integer AS fits) AS test
-    WHERE proname = parts[cardinality(parts)]::name AND p.oid = coalesce(exact, p.oid)
-      AND CASE WHEN cardinality(parts) = 1 THEN pg_function_is_visible(p.oid)
-               ELSE pronamespace = to_regnamespace(quote_ident(parts[cardinality(parts) - 1])) END
+    WHERE proname = parts[cardinality(parts)]::name AND p.oid = coalesce(exact, p.oid) AND pronamespace = home
     ORDER BY fits DESC LIMIT 1;
 
     IF name IS NULL THEN
         RAISE undefined_function USING MESSAGE = format('function %s does not exist%s', call,
-            due._did_you_mean(parts[cardinality(parts)], ARRAY(
-                SELECT proname::text FROM pg_catalog.pg_proc
-                WHERE pronamespace <> 'pg_catalog'::regnamespace AND pg_function_is_visible(oid))));
+            due._did_you_mean(parts[cardinality(parts)], ARRAY(SELECT proname::text FROM pg_catalog.pg_proc WHERE pronamespace = home)));
     ELSIF NOT usable THEN
         RAISE invalid_function_definition USING MESSAGE =
             format('%s must be a function that takes (), (key) or (key, payload jsonb) and returns one value or void', name);
@@ -2748,6 +2762,7 @@ DECLARE
     timer    record;
     id       integer;
     terms    record;
+    key      record;
     returned text[];
     followed text[];
 BEGIN
@@ -2756,17 +2771,18 @@ BEGIN
         CONTINUE WHEN (timer.t).handler = h.name AND id::text = spent;
         BEGIN
             terms := due._timer_terms(timer.t, timer.h, '');
+            key := due._target_key(timer.h);
         EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception THEN
             RETURN NULL;
         END;
         -- A subquery still sees the row as it was.
         returned := returned || format(
             '%2$s AS _key%1$s, %3$s AS _since%1$s, CASE WHEN %3$s IS NOT NULL THEN '
-            '(SELECT %3$s FROM %4$s AS _before WHERE _before.%5$I = %4$s.%5$I LIMIT 1) END AS _was%1$s',
-            id, terms.key, terms.since, h._target, terms.key_column);
+            '(SELECT %3$s FROM %4$s AS _before WHERE _before.%6$s %4$s.%5$I::%7$s LIMIT 1) END AS _was%1$s',
+            id, terms.key, terms.since, h._target, key.name, key.equals, key.type);
         followed := followed || format(
-            'due._follow_cancel(%1$s, %2$L, array_agg(_key%1$s) FILTER (WHERE _was%1$s IS NULL), '
-            'array_agg(%3$s) FILTER (WHERE _since%1$s IS NOT NULL AND _since%1$s IS DISTINCT FROM _was%1$s))',
+            'due._follow_cancel(%1$s, %2$L, pg_catalog.array_agg(_key%1$s) FILTER (WHERE _was%1$s IS NULL), '
+            'pg_catalog.array_agg(%3$s) FILTER (WHERE _since%1$s IS NOT NULL AND _since%1$s IS DISTINCT FROM _was%1$s))',
             id, format('status is %L', h.set_status),
             due._write_source(timer.t, '_key' || id, '_was' || id, '_key' || id, '_since' || id));
     END LOOP;
@@ -2797,7 +2813,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION due._follow_cancel(timer integer, reason text, unarmed text[], writes due._write[]) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF unarmed IS NOT NULL THEN
         PERFORM due._disarm(ARRAY[timer], unarmed, reason);
@@ -2827,9 +2843,10 @@ CREATE FUNCTION due._deadline_test(t due.timers, h due.handlers) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     terms record := due._timer_terms(t, h, '_row.');
+    key   record := due._target_key(h);
 BEGIN
-    RETURN format('EXISTS (SELECT FROM %s AS _row WHERE _row.%I = (SELECT _task.key COLLATE "default")::%s AND %s %s OFFSET 0)',
-                  h._target, terms.key_column, (due._target_key(h)).type, terms.since,
+    RETURN format('EXISTS (SELECT FROM %s AS _row WHERE _row.%s (SELECT _task.key COLLATE "default")::%s AND %s %s OFFSET 0)',
+                  h._target, key.equals, key.type, terms.since,
                   CASE WHEN t.since_column IS NULL THEN 'IS NOT NULL' ELSE '= _task._since' END);
 END $$;
 
@@ -2847,7 +2864,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION due._skip_stale(name text, runs due._run[]) RETURNS due._run[]
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     h       due.handlers := due._handler(name);
     tids    tid[] := ARRAY(SELECT (run).tid FROM (SELECT unnest(runs) AS run) AS listed WHERE (run).answer = 'done');
@@ -3681,7 +3698,7 @@ LANGUAGE sql AS $$
 $$;
 
 CREATE FUNCTION due._define_timer() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM due._handler(new.handler);
     new.since_column := nullif(btrim(new.since_column), '');
@@ -3719,7 +3736,7 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 CREATE FUNCTION due._apply_timer() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     h due.handlers := due._handler(new.handler);
 BEGIN
@@ -3750,7 +3767,7 @@ CREATE TRIGGER apply AFTER INSERT OR UPDATE OF handler, delay, since_column, tim
     FOR EACH ROW EXECUTE FUNCTION due._apply_timer();
 
 CREATE FUNCTION due._remove_timer() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target text;
 BEGIN
@@ -3768,7 +3785,7 @@ CREATE TRIGGER remove AFTER DELETE ON due.timers
     FOR EACH ROW EXECUTE FUNCTION due._remove_timer();
 
 CREATE FUNCTION due._remove_all_timers() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     DELETE FROM due.timers;
     RETURN NULL;
@@ -3787,7 +3804,7 @@ EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
 END $$;
 
 CREATE FUNCTION due._follow_handler() RETURNS trigger
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     timers integer[] := ARRAY(SELECT _id FROM due.timers WHERE handler = new.name);
 BEGIN
