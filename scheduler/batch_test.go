@@ -46,6 +46,23 @@ func TestOneInTenFailingLeavesTheRestDoneOnce(t *testing.T) {
 	s.Want("1800|1800", `SELECT count(*), count(DISTINCT key) FROM calls`)
 }
 
+func TestBesideFailingCallsEachStillSeesWhatThoseBeforeItDid(t *testing.T) {
+	s := newShop(t)
+	s.Exec(`CREATE FUNCTION link(n int) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+			INSERT INTO calls (key) VALUES (n);
+			IF n % 7 = 0 THEN
+				RAISE SQLSTATE 'DUE01';
+			ELSIF (SELECT count(*) FROM calls) <> n - n / 7 THEN
+				RAISE SQLSTATE 'DUE02';
+			END IF;
+		END $$;
+		UPDATE due.handlers SET call = 'link', concurrency = 1 WHERE name = 'cancel'`)
+	s.order(700, "cancel")
+	s.drain(nil)
+	s.Want("done|600\nskipped|100", outcomes)
+	s.Want("cancelled|f|600\nunpaid|t|100", `SELECT status, id % 7 = 0, count(*) FROM orders GROUP BY 1, 2 ORDER BY 1`)
+}
+
 func TestNoErrorCodeLetsOneTaskBlockItsHandler(t *testing.T) {
 	s := newShop(t)
 	s.Exec(`UPDATE due.handlers SET max_attempts = 1 WHERE name = 'note';

@@ -59,6 +59,19 @@ func TestConcurrencyOfBatchesHoldsAcrossDaemons(t *testing.T) {
 	s.WaitFor("true|500", `SELECT result, count(*) FROM due.history GROUP BY 1`)
 }
 
+func TestOnlyTwoLargeBatchesServeAHandlerAtOnce(t *testing.T) {
+	s := newShop(t)
+	s.order(1000, "cancel")
+	s.Exec(`UPDATE due.handlers SET call = NULL WHERE name = 'cancel'`)
+	const batch = `SELECT b.picked, coalesce(b.halt, 'ran') FROM due.handlers,
+		due._batch(name, _revision, 0, '-infinity', 0, $1, false, false, false, false) b WHERE name = 'cancel'`
+	for _, want := range []string{"100|ran", "100|ran", "0|enough hands"} {
+		daemon := s.Begin()
+		daemon.Want(want, batch, 100)
+	}
+	s.Want("10|ran", batch, 10)
+}
+
 func TestARateLimitHoldsAcrossDaemonsAndSkipsAreFree(t *testing.T) {
 	for name, action := range map[string]string{"inside": `'note', NULL`, "outside": `NULL, 'send'`} {
 		t.Run(name, func(t *testing.T) {

@@ -134,10 +134,10 @@ func allSQL(t *testing.T) string {
 	return script
 }
 
-// The four that are left out name nothing but due's own objects and pg_catalog's, with their schemas.
+// Those that are left out name nothing but due's own objects and pg_catalog's, with their schemas.
 func TestEveryWayInSetsItsOwnPath(t *testing.T) {
 	s := newShop(t)
-	s.Want("_define_handler\nenqueue\npublish\nschedule", `SELECT proname FROM pg_proc
+	s.Want("_define_handler\n_vet_settling\nenqueue\npublish\nschedule", `SELECT proname FROM pg_proc
 		WHERE pronamespace = 'due'::regnamespace AND (proname !~ '^_' OR prorettype = 'trigger'::regtype)
 		  AND ('search_path=pg_catalog, pg_temp' = ANY (proconfig)) IS NOT TRUE ORDER BY 1`)
 }
