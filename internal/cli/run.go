@@ -57,6 +57,9 @@ func newDaemon(ctx context.Context, env environment) (*daemon, error) {
 	if err != nil {
 		return nil, err
 	}
+	if os.Getenv("GOGC") == "" {
+		paceCollector(0)
+	}
 	log := cfg.Logger(os.Stderr)
 	metrics := &telemetry.Metrics{}
 	settings := scheduler.Config{
