@@ -1,13 +1,13 @@
 -- The application's DELETE and TRUNCATE of tasks, which withdraw them.
 
--- due._settle writes its own history, and says so in a setting. Only an admin may, which this tests with the
--- caller's rights just before "withdraw" fires. A WHEN would be parsed anew by each statement, at five times the cost.
+-- due._settle writes its own history, and says so in a setting; another gives a withdrawal's reason. Only an admin may
+-- set them, which this tests with the caller's rights just before "withdraw" fires.
+-- A WHEN would be parsed anew by each statement, at five times the cost.
 CREATE FUNCTION due._vet_settling() RETURNS trigger
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF pg_catalog.current_setting('due.settling', true) OPERATOR(pg_catalog.=) 'on' THEN
-        PERFORM pg_catalog.set_config('due.settling', '', true)
-        WHERE NOT pg_catalog.has_table_privilege('due.handlers'::pg_catalog.regclass, 'UPDATE');
+    IF NOT pg_catalog.has_table_privilege('due.handlers'::pg_catalog.regclass, 'UPDATE') THEN
+        PERFORM pg_catalog.set_config('due.settling', '', true), pg_catalog.set_config('due.withdrawal', '', true);
     END IF;
     RETURN NULL;
 END $$;
@@ -59,7 +59,7 @@ CREATE TRIGGER withdraw AFTER DELETE ON due.tasks REFERENCING OLD TABLE AS delet
 CREATE FUNCTION due._withdraw_all() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM set_config('due.settling', '', true);
+    PERFORM set_config('due.settling', '', true), set_config('due.withdrawal', '', true);
     LOOP
         DELETE FROM due.tasks;
         EXIT WHEN NOT FOUND;

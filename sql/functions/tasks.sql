@@ -45,6 +45,10 @@ BEGIN
        OR (new.handler, new.key, new.payload) IS DISTINCT FROM (old.handler, old.key, old.payload) THEN
         new._renewed_at := clock_timestamp();
     END IF;
+    -- A cause vouches for the key and payload that it came with.
+    IF (new.key, new.payload) IS DISTINCT FROM (old.key, old.payload) THEN
+        new.cause := NULL;
+    END IF;
     IF (new.handler, new.key) IS DISTINCT FROM (old.handler, old.key) THEN
         new._upserted := NULL;
     END IF;

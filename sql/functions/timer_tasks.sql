@@ -34,7 +34,8 @@ CREATE FUNCTION due._delete_timer_tasks(timers integer[], keys text[], why text)
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
-    why := set_config('due.withdrawal', why, true);
+    -- This runs with the owner's rights, under which the writer's own due.settling would pass.
+    why := set_config('due.withdrawal', why, true) || set_config('due.settling', '', true);
     IF keys IS NULL THEN
         DELETE FROM due.tasks WHERE _timer = ANY (timers);
     ELSE
@@ -75,6 +76,8 @@ END $$;
 -- A new deadline starts afresh. A new key alone changes nothing else.
 CREATE FUNCTION due._update_timer_task(task bigint, w due._write) RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    unused text := set_config('due.settling', '', true); -- see due._delete_timer_tasks
 BEGIN
     IF w.since = w.old_since THEN
         UPDATE due.tasks SET key = w.key WHERE id = task;

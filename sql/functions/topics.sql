@@ -35,8 +35,8 @@ DECLARE
     paths   text[] := ARRAY[start];
     front   text[] := ARRAY[start];
 BEGIN
-    -- Two transactions could each add half of a loop.
-    PERFORM pg_advisory_xact_lock(due._lock_id('loops', ''));
+    -- Two transactions could each add half of a loop. The second waits here, and fails if its snapshot is too old to see the first.
+    UPDATE due.settings SET retention = retention WHERE _only_row;
     WHILE front IS NOT NULL LOOP
         SELECT array_agg(next), array_agg(path) INTO front, paths FROM (
             SELECT DISTINCT ON (next) next, path || ' -> ' || next AS path

@@ -2535,14 +2535,14 @@ END $$;
 
 -- The application's DELETE and TRUNCATE of tasks, which withdraw them.
 
--- due._settle writes its own history, and says so in a setting. Only an admin may, which this tests with the
--- caller's rights just before "withdraw" fires. A WHEN would be parsed anew by each statement, at five times the cost.
+-- due._settle writes its own history, and says so in a setting; another gives a withdrawal's reason. Only an admin may
+-- set them, which this tests with the caller's rights just before "withdraw" fires.
+-- A WHEN would be parsed anew by each statement, at five times the cost.
 CREATE FUNCTION due._vet_settling() RETURNS trigger
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF pg_catalog.current_setting('due.settling', true) OPERATOR(pg_catalog.=) 'on' THEN
-        PERFORM pg_catalog.set_config('due.settling', '', true)
-        WHERE NOT pg_catalog.has_table_privilege('due.handlers'::pg_catalog.regclass, 'UPDATE');
+    IF NOT pg_catalog.has_table_privilege('due.handlers'::pg_catalog.regclass, 'UPDATE') THEN
+        PERFORM pg_catalog.set_config('due.settling', '', true), pg_catalog.set_config('due.withdrawal', '', true);
     END IF;
     RETURN NULL;
 END $$;
@@ -2594,7 +2594,7 @@ CREATE TRIGGER withdraw AFTER DELETE ON due.tasks REFERENCING OLD TABLE AS delet
 CREATE FUNCTION due._withdraw_all() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM set_config('due.settling', '', true);
+    PERFORM set_config('due.settling', '', true), set_config('due.withdrawal', '', true);
     LOOP
         DELETE FROM due.tasks;
         EXIT WHEN NOT FOUND;
@@ -2726,6 +2726,10 @@ BEGIN
     IF old._daemon IS NOT NULL AND new.run_at <> old.run_at
        OR (new.handler, new.key, new.payload) IS DISTINCT FROM (old.handler, old.key, old.payload) THEN
         new._renewed_at := clock_timestamp();
+    END IF;
+    -- A cause vouches for the key and payload that it came with.
+    IF (new.key, new.payload) IS DISTINCT FROM (old.key, old.payload) THEN
+        new.cause := NULL;
     END IF;
     IF (new.handler, new.key) IS DISTINCT FROM (old.handler, old.key) THEN
         new._upserted := NULL;
@@ -3285,7 +3289,8 @@ CREATE FUNCTION due._delete_timer_tasks(timers integer[], keys text[], why text)
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
-    why := set_config('due.withdrawal', why, true);
+    -- This runs with the owner's rights, under which the writer's own due.settling would pass.
+    why := set_config('due.withdrawal', why, true) || set_config('due.settling', '', true);
     IF keys IS NULL THEN
         DELETE FROM due.tasks WHERE _timer = ANY (timers);
     ELSE
@@ -3326,6 +3331,8 @@ END $$;
 -- A new deadline starts afresh. A new key alone changes nothing else.
 CREATE FUNCTION due._update_timer_task(task bigint, w due._write) RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    unused text := set_config('due.settling', '', true); -- see due._delete_timer_tasks
 BEGIN
     IF w.since = w.old_since THEN
         UPDATE due.tasks SET key = w.key WHERE id = task;
@@ -3869,8 +3876,8 @@ DECLARE
     paths   text[] := ARRAY[start];
     front   text[] := ARRAY[start];
 BEGIN
-    -- Two transactions could each add half of a loop.
-    PERFORM pg_advisory_xact_lock(due._lock_id('loops', ''));
+    -- Two transactions could each add half of a loop. The second waits here, and fails if its snapshot is too old to see the first.
+    UPDATE due.settings SET retention = retention WHERE _only_row;
     WHILE front IS NOT NULL LOOP
         SELECT array_agg(next), array_agg(path) INTO front, paths FROM (
             SELECT DISTINCT ON (next) next, path || ' -> ' || next AS path
