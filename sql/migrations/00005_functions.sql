@@ -391,9 +391,10 @@ BEGIN
         WHILE reached < cardinality(runs) AND (reached = 0 OR clock_timestamp() < stop_at) LOOP
             part := runs[reached + 1 : reached + width];
             tried := due._try_rows(h._search_path, statement, part);
-            IF tried.state LIKE '42%' AND due._problem(h) IS NOT NULL THEN
-                RAISE USING ERRCODE = tried.state, MESSAGE = tried.message;
-            ELSIF tried.state IS NOT NULL THEN
+            IF tried.state IS NOT NULL THEN
+                IF tried.state LIKE '42%' AND due._problem(h) IS NOT NULL THEN
+                    RAISE USING ERRCODE = tried.state, MESSAGE = tried.message;
+                END IF;
                 unused := due._lose_patience(tried.state);
                 failing := failing || due._answer_error(h, part[tried.passed + 1], tried.state, tried.message, NULL);
                 reached := reached + 1;
