@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/pressly/goose/v3"
 )
 
@@ -100,6 +101,10 @@ func readVersion(ctx context.Context, cfg *pgx.ConnConfig) (int64, error) {
 
 // change commits what apply does. Callers take turns, and each sees the version that the last left.
 func change(ctx context.Context, cfg *pgx.ConnConfig, apply func(*transaction, *goose.Provider, int64) error) error {
+	// Of several hosts, the first that answers may be a replica.
+	if cfg = cfg.Copy(); cfg.ValidateConnect == nil {
+		cfg.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	}
 	tx, err := begin(ctx, cfg)
 	if err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pgdue/pgdue/internal/localpg"
@@ -172,4 +173,16 @@ func TestScriptDoesWhatUpDoes(t *testing.T) {
 	if _, err := migrate.SQL(migrate.Latest() + 1); err == nil {
 		t.Error("SQL accepted an unknown version")
 	}
+}
+
+func TestOfSeveralHostsThePrimaryIsMigrated(t *testing.T) {
+	t.Parallel()
+	db, server := pgtest.OwnServer(t, nil)
+	replica, _ := db.Replica(server)
+	cfg, primary := replica.Config(), db.Config()
+	cfg.Fallbacks = append(cfg.Fallbacks, &pgconn.FallbackConfig{Host: primary.Host, Port: primary.Port})
+	if err := migrate.Down(t.Context(), cfg, migrate.All); err != nil {
+		t.Fatal(err)
+	}
+	db.Want("", `SELECT to_regclass('due.tasks')`)
 }
