@@ -3,7 +3,7 @@
 CREATE FUNCTION due._kind_flaw(h due.handlers) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT CASE
-        WHEN h.name IS NULL OR h.name !~ E'^[^\\s,[:cntrl:]]([^,[:cntrl:]]*[^\\s,[:cntrl:]])?$' OR octet_length(h.name) > 128 THEN
+        WHEN (octet_length(h.name) BETWEEN 1 AND 128) IS NOT TRUE OR h.name ~ '[,[:cntrl:]]' OR due._plain_spaces(h.name) ~ '^ | $' THEN
             'give a name of 1 to 128 bytes, with no comma and no space at either end'
         WHEN (h.kind IN ('cancel', 'remind', 'run')) IS NOT TRUE THEN format('kind is %L; give cancel, remind or run', h.kind)
         WHEN h.kind = 'run' AND num_nonnulls(h.target, h.key_column, h.when_status, h.condition) > 0 THEN

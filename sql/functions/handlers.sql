@@ -28,16 +28,17 @@ END $$;
 CREATE FUNCTION due._qualified_call(call text, path text) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
-    parts   text[] := parse_ident(call, false);
+    named   text := substring(call FROM '^(?:"[^"]*"|[^"(])*');
+    parts   text[] := parse_ident(named);
     schemas name[] := due._query(path, 'SELECT current_schemas(false)', 0, NULL::name[]);
     meant   text;
 BEGIN
-    IF call ~ E'\\(\\s*[^\\s)].*\\)$' THEN
+    IF substr(call, length(named) + 1) !~ E'^(\\(\\s*\\))?$' THEN
         SELECT format('%s.%I(%s)', pronamespace::regnamespace, proname, oidvectortypes(proargtypes)) INTO meant
         FROM pg_proc WHERE oid = (SELECT due._query(path, 'SELECT to_regprocedure($1)', call, NULL::regprocedure));
-    ELSIF cardinality(parts) > 1 THEN
-        RETURN (due._callee(call)).name;
-    ELSE
+    ELSIF cardinality(parts) = 2 THEN
+        meant := format('%I.%I', parts[1], parts[2]);
+    ELSIF cardinality(parts) = 1 THEN
         -- Whoever names a function of their own "log" does not mean the logarithm.
         SELECT format('%I.%I', nspname, proname) INTO meant FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace
         WHERE proname = parts[1]::name AND nspname = ANY (schemas) AND n.oid <> pg_my_temp_schema()

@@ -1,4 +1,4 @@
--- Wording that error messages share.
+-- What the checks on definitions share, and the wording of their errors.
 
 -- The candidate that shares most letter pairs with a mistyped name, as the end of a message.
 CREATE FUNCTION due._did_you_mean(typed text, candidates text[]) RETURNS text
@@ -40,4 +40,10 @@ END $$;
 CREATE FUNCTION due._one_line(message text) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$
     SELECT regexp_replace(left(message, 1000), E'\\s*[\\n\\r]\\s*', ' ', 'g')
+$$;
+
+-- Text pasted from a page may hold any of Unicode's spaces, which the daemon reads as spaces too.
+CREATE FUNCTION due._plain_spaces(typed text) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT regexp_replace(typed, E'[\\s\\u0085\\u00a0\\u1680\\u2000-\\u200a\\u2028\\u2029\\u202f\\u205f\\u3000]', ' ', 'g')
 $$;

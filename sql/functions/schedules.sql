@@ -5,7 +5,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     h due.handlers := due._handler(new.handler);
 BEGIN
-    new.cron := btrim(new.cron, E' \t\r\n');
+    new.cron := btrim(due._plain_spaces(new.cron));
     new.missed := lower(btrim(new.missed));
     -- The daemon has the one parser, and puts what else is wrong with a spec in problem.
     PERFORM due._refuse('schedule', new.name, CASE

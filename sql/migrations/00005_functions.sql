@@ -1135,7 +1135,7 @@ END $$;
 CREATE FUNCTION due._kind_flaw(h due.handlers) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT CASE
-        WHEN h.name IS NULL OR h.name !~ E'^[^\\s,[:cntrl:]]([^,[:cntrl:]]*[^\\s,[:cntrl:]])?$' OR octet_length(h.name) > 128 THEN
+        WHEN (octet_length(h.name) BETWEEN 1 AND 128) IS NOT TRUE OR h.name ~ '[,[:cntrl:]]' OR due._plain_spaces(h.name) ~ '^ | $' THEN
             'give a name of 1 to 128 bytes, with no comma and no space at either end'
         WHEN (h.kind IN ('cancel', 'remind', 'run')) IS NOT TRUE THEN format('kind is %L; give cancel, remind or run', h.kind)
         WHEN h.kind = 'run' AND num_nonnulls(h.target, h.key_column, h.when_status, h.condition) > 0 THEN
@@ -1237,16 +1237,17 @@ END $$;
 CREATE FUNCTION due._qualified_call(call text, path text) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
-    parts   text[] := parse_ident(call, false);
+    named   text := substring(call FROM '^(?:"[^"]*"|[^"(])*');
+    parts   text[] := parse_ident(named);
     schemas name[] := due._query(path, 'SELECT current_schemas(false)', 0, NULL::name[]);
     meant   text;
 BEGIN
-    IF call ~ E'\\(\\s*[^\\s)].*\\)$' THEN
+    IF substr(call, length(named) + 1) !~ E'^(\\(\\s*\\))?$' THEN
         SELECT format('%s.%I(%s)', pronamespace::regnamespace, proname, oidvectortypes(proargtypes)) INTO meant
         FROM pg_proc WHERE oid = (SELECT due._query(path, 'SELECT to_regprocedure($1)', call, NULL::regprocedure));
-    ELSIF cardinality(parts) > 1 THEN
-        RETURN (due._callee(call)).name;
-    ELSE
+    ELSIF cardinality(parts) = 2 THEN
+        meant := format('%I.%I', parts[1], parts[2]);
+    ELSIF cardinality(parts) = 1 THEN
         -- Whoever names a function of their own "log" does not mean the logarithm.
         SELECT format('%I.%I', nspname, proname) INTO meant FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace
         WHERE proname = parts[1]::name AND nspname = ANY (schemas) AND n.oid <> pg_my_temp_schema()
@@ -1525,7 +1526,7 @@ END $$;
 
 -- functions/messages.sql
 
--- Wording that error messages share.
+-- What the checks on definitions share, and the wording of their errors.
 
 -- The candidate that shares most letter pairs with a mistyped name, as the end of a message.
 CREATE FUNCTION due._did_you_mean(typed text, candidates text[]) RETURNS text
@@ -1567,6 +1568,12 @@ END $$;
 CREATE FUNCTION due._one_line(message text) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$
     SELECT regexp_replace(left(message, 1000), E'\\s*[\\n\\r]\\s*', ' ', 'g')
+$$;
+
+-- Text pasted from a page may hold any of Unicode's spaces, which the daemon reads as spaces too.
+CREATE FUNCTION due._plain_spaces(typed text) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT regexp_replace(typed, E'[\\s\\u0085\\u00a0\\u1680\\u2000-\\u200a\\u2028\\u2029\\u202f\\u205f\\u3000]', ' ', 'g')
 $$;
 
 -- functions/ordered.sql
@@ -2079,7 +2086,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     h due.handlers := due._handler(new.handler);
 BEGIN
-    new.cron := btrim(new.cron, E' \t\r\n');
+    new.cron := btrim(due._plain_spaces(new.cron));
     new.missed := lower(btrim(new.missed));
     -- The daemon has the one parser, and puts what else is wrong with a spec in problem.
     PERFORM due._refuse('schedule', new.name, CASE
