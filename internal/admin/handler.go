@@ -2,7 +2,6 @@ package admin
 
 import (
 	"net/http"
-	"strings"
 
 	"github.com/jackc/pgx/v5/pgtype"
 )
@@ -93,33 +92,4 @@ func (d *dashboard) handler(r *http.Request) (page, error) {
 		}
 	}
 	return page{Template: "handler", Title: name, Live: true, Data: p}, nil
-}
-
-// handlerNamed returns the handler that a field of the form means, or nothing if the field is empty.
-func (d *dashboard) handlerNamed(r *http.Request, field string) (string, error) {
-	typed := strings.TrimSpace(r.Form.Get(field))
-	if typed == "" {
-		return "", nil
-	}
-	names, err := values[string](r.Context(), d.db.reads, "handler_name", args{"typed": typed})
-	if err != nil {
-		return "", err
-	}
-	return names[0], nil
-}
-
-// filter narrows a list to one handler.
-type filter struct {
-	Handler string
-	Choices []string
-	// Tab is kept when the handler changes.
-	Tab string
-}
-
-func (d *dashboard) filter(r *http.Request) (f filter, err error) {
-	if f.Handler, err = d.handlerNamed(r, "handler"); err != nil {
-		return f, err
-	}
-	f.Choices, err = values[string](r.Context(), d.db.reads, "handler_names", nil)
-	return f, err
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/pgdue/pgdue/internal/status"
 )
 
 // timelineRows is the most finished tasks, and the most unfinished ones, that a timeline shows.
@@ -20,15 +22,6 @@ type searchPage struct {
 	Handler string
 }
 
-// KeySpellings returns what a typed or pasted key may mean, the likeliest first. A key is exact,
-// so each is to be tried only if those before it have no tasks.
-func KeySpellings(typed string) []string {
-	key := bare(typed)
-	return slices.Compact([]string{typed, strings.TrimSpace(typed), key, strings.ToLower(key), strings.ToUpper(key)})
-}
-
-func bare(typed string) string { return strings.TrimPrefix(strings.TrimSpace(typed), "#") }
-
 func (d *dashboard) search(r *http.Request) (page, error) {
 	typed := r.Form.Get("key")
 	p := searchPage{Key: typed}
@@ -36,7 +29,7 @@ func (d *dashboard) search(r *http.Request) (page, error) {
 		return page{Template: "search", Title: "Search", Data: p}, nil
 	}
 	rows := min(timelineRows, d.db.budget/100)
-	for _, key := range KeySpellings(typed) {
+	for _, key := range status.KeySpellings(typed) {
 		ids, err := values[int64](r.Context(), d.db.reads, "key", args{"key": key, "rows": rows})
 		if err != nil {
 			return page{}, err
@@ -53,7 +46,7 @@ func (d *dashboard) search(r *http.Request) (page, error) {
 		return cmp.Or(cmp.Compare(a.At.InfinityModifier, b.At.InfinityModifier), a.At.Time.Compare(b.At.Time), cmp.Compare(a.ID, b.ID))
 	})
 	if len(p.Tasks) == 0 {
-		if err := d.suggest(r, &p, bare(typed)); err != nil {
+		if err := d.suggest(r, &p, status.BareKey(typed)); err != nil {
 			return page{}, err
 		}
 	}

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/jackc/pgx/v5/pgtype"
 )
@@ -88,16 +86,4 @@ func (d *dashboard) requestedTask(r *http.Request, how depth) ([]task, error) {
 		err = notFound("there is no task %d; it may have been deleted, or be older than the history that is kept", id)
 	}
 	return rows, err
-}
-
-// wholeNumber reads a field of the form, which is zero if absent.
-func wholeNumber(r *http.Request, field string) (int64, error) {
-	if !r.Form.Has(field) {
-		return 0, nil
-	}
-	n, err := strconv.ParseUint(strings.Trim(r.Form.Get(field), " #"), 10, 63)
-	if err != nil {
-		return 0, badInput("%s is %.40q; give a whole number, such as 42", field, r.Form.Get(field))
-	}
-	return int64(n), nil
 }

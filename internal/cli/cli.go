@@ -105,3 +105,13 @@ func untilSignal() context.Context {
 	}()
 	return ctx
 }
+
+// count is a flag's value that must be at least 1.
+type count int32
+
+func (c count) Validate() error {
+	if c < 1 || c > 1e9 {
+		return fmt.Errorf("%d is out of range; give 1 to 1000000000", c)
+	}
+	return nil
+}

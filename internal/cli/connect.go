@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -16,11 +14,7 @@ import (
 	"github.com/pgdue/pgdue/internal/migrate"
 )
 
-const (
-	progressEvery = 2 * time.Second
-
-	stateNoRights = "42501"
-)
+const stateNoRights = "42501"
 
 // ask runs an operator's command in one transaction, so one that fails or is interrupted changes
 // nothing. If it takes long, it says on standard error that it is still "doing" so.
@@ -70,24 +64,4 @@ func inPlainWords(ctx context.Context, database *pgx.ConnConfig, err error) erro
 		return errors.New("the schema due is missing or out of date in this database; check DATABASE_URL, or run pgdue migrate")
 	}
 	return errors.New(printable(refusal.Message))
-}
-
-func showProgress(doing string) (stop func()) {
-	started, ticker, stopped := time.Now(), time.NewTicker(progressEvery), make(chan struct{})
-	var showing sync.WaitGroup
-	showing.Go(func() {
-		for {
-			select {
-			case <-ticker.C:
-				fmt.Fprintf(os.Stderr, "still %s (%s)\n", doing, time.Since(started).Round(time.Second))
-			case <-stopped:
-				return
-			}
-		}
-	})
-	return func() {
-		ticker.Stop()
-		close(stopped)
-		showing.Wait()
-	}
 }

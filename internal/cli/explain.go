@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/pgdue/pgdue/internal/admin"
+	"github.com/pgdue/pgdue/internal/status"
 )
 
 type explainCommand struct {
@@ -50,7 +50,7 @@ const selectEvents = `
 
 func (c explainCommand) Run(ctx context.Context, env environment) error {
 	events, err := ask(ctx, env, "searching", func(tx pgx.Tx) (events []event, err error) {
-		for _, key := range admin.KeySpellings(c.Key) {
+		for _, key := range status.KeySpellings(c.Key) {
 			rows, _ := tx.Query(ctx, selectEvents, key, int64(c.Limit)) // CollectRows returns the error
 			if events, err = pgx.CollectRows(rows, pgx.RowToStructByPos[event]); err != nil || len(events) > 0 {
 				if err == nil && key != c.Key {

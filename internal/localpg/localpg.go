@@ -47,6 +47,11 @@ func Start(ctx context.Context, opts Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	return newServer(ctx, bin, owner, func(s *Server) error { return s.create(ctx, opts) })
+}
+
+// newServer gives a server its directory, for start to fill. It leaves nothing if that fails.
+func newServer(ctx context.Context, bin string, owner owner, start func(*Server) error) (*Server, error) {
 	dir, err := os.MkdirTemp("", "pgdue-postgres-")
 	if err != nil {
 		return nil, err
@@ -55,7 +60,7 @@ func Start(ctx context.Context, opts Options) (*Server, error) {
 	if err := s.startJanitor(ctx); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
-	if err := s.create(ctx, opts); err != nil {
+	if err := start(s); err != nil {
 		return nil, errors.Join(err, s.Stop())
 	}
 	return s, nil
@@ -172,36 +177,4 @@ func (s *Server) write(name, content string) error {
 		return err
 	}
 	return s.owner.give(path)
-}
-
-func (s *Server) run(ctx context.Context, tool string, args ...string) error {
-	if output, err := s.command(ctx, filepath.Join(s.bin, tool), args...).CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w\n%s", tool, err, output)
-	}
-	return nil
-}
-
-func (s *Server) command(ctx context.Context, path string, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, path, args...)
-	cmd.Dir = s.dir
-	// The caller's PG* variables describe some other server. On macOS a server needs a locale.
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "LC_ALL=C"}
-	cmd.SysProcAttr = s.owner.attributes()
-	return cmd
-}
-
-// DropRoot makes cmd run as the user that servers run as, and gives that user the paths.
-// It is for companions that refuse root as PostgreSQL does, such as PgBouncer.
-func DropRoot(cmd *exec.Cmd, paths ...string) error {
-	owner, err := findOwner()
-	if err != nil {
-		return err
-	}
-	cmd.SysProcAttr = owner.attributes()
-	for _, path := range paths {
-		if err := owner.give(path); err != nil {
-			return err
-		}
-	}
-	return nil
 }

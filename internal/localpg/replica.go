@@ -2,26 +2,13 @@ package localpg
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
 	"strings"
 )
 
 // Replica starts a streaming replica, which has the same users and settings, and a life of its own.
 func (s *Server) Replica(ctx context.Context) (*Server, error) {
-	dir, err := os.MkdirTemp("", "pgdue-postgres-")
-	if err != nil {
-		return nil, err
-	}
-	replica := &Server{bin: s.bin, dir: dir, owner: s.owner}
-	if err := replica.startJanitor(ctx); err != nil {
-		return nil, errors.Join(err, os.RemoveAll(dir))
-	}
-	if err := replica.follow(ctx, s); err != nil {
-		return nil, errors.Join(err, replica.Stop())
-	}
-	return replica, nil
+	return newServer(ctx, s.bin, s.owner, func(replica *Server) error { return replica.follow(ctx, s) })
 }
 
 func (s *Server) follow(ctx context.Context, primary *Server) (err error) {
