@@ -33,6 +33,7 @@ type backlog struct {
 	timers bool
 
 	daemons  int
+	together bool // The handlers are paused until all of pgdue's daemons are up.
 	env      []string
 	distance time.Duration // Added to each round trip to the database.
 	endpoint time.Duration // The receiver's time to answer.
@@ -124,8 +125,15 @@ func (d *drain) run() {
 		j.DatabaseURL = t.proxy(d.distance).url
 	}
 	d.watch = t.stopwatch(t.db)
+	if d.together {
+		t.exec(`UPDATE due.handlers SET paused = true`)
+	}
 	for range max(d.daemons, 1) {
 		d.workers = append(d.workers, t.start(j, d.env...))
+	}
+	if d.together {
+		t.waitFor(func() bool { return t.count(`SELECT count(DISTINCT daemon) FROM due._runners`) == len(d.workers) })
+		t.exec(`UPDATE due.handlers SET paused = false`)
 	}
 	t.recordRate(rate, d.tasks, d.watch.wait())
 	t.record(taskCount, float64(d.tasks))

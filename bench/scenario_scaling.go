@@ -26,7 +26,7 @@ func spreading(name, title string, sized func(daemons int) backlog) scenario {
 	s := scenario{name: name, series: []series{{one, pgdue, sized(1).measure}}}
 	for _, daemons := range []int{2, 4, 8} {
 		b, label := sized(daemons), fmt.Sprintf("%d daemons", daemons)
-		b.daemons = daemons
+		b.daemons, b.together = daemons, true
 		s.series = append(s.series, series{label, pgdue, b.measure})
 		s = s.and(row{title: title + ", " + label, metric: rate, of: label, against: []string{one}})
 	}
