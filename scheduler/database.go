@@ -71,6 +71,8 @@ func openDatabase(url string, maxConns int32) (*database, error) {
 
 	leaseConfig := config.Copy()
 	config.MaxConns, leaseConfig.MaxConns = maxConns-1, 1
+	// A heartbeat is its own ping, and a ping that fails holds the place too; see disownIfClosed.
+	leaseConfig.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false }
 	db := &database{}
 	if db.work, err = pgxpool.NewWithConfig(context.Background(), config); err != nil {
 		return nil, err
@@ -98,7 +100,18 @@ func (db *database) use(ctx context.Context, timeout time.Duration, do func(cont
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	defer context.AfterFunc(db.era.Load().ctx, cancel)()
-	return db.work.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return do(ctx, conn.Conn()) })
+	return db.work.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		defer disownIfClosed(conn)
+		return do(ctx, conn.Conn())
+	})
+}
+
+// disownIfClosed frees a broken connection's place at once. The pool would keep it for the
+// 15 seconds that pgx spends on taking leave of a silent server, which is longer than a lease.
+func disownIfClosed(conn *pgxpool.Conn) {
+	if conn.Conn().IsClosed() {
+		conn.Hijack()
+	}
 }
 
 func (db *database) close() {
@@ -168,6 +181,9 @@ func sqlClass(err error) string {
 func isOutage(err error) bool {
 	if _, connecting := errors.AsType[*pgconn.ConnectError](err); connecting {
 		return true
+	}
+	if _, unreadable := errors.AsType[pgx.ScanArgError](err); unreadable {
+		return false
 	}
 	// Not by SQLSTATE: a call that reaches another server passes on that server's codes.
 	server, answered := errors.AsType[*pgconn.PgError](err)

@@ -50,6 +50,7 @@ func (l *lease) beat(ctx context.Context) time.Duration {
 	overdue := time.AfterFunc(heartbeatTimeout, func() { l.lostTouch(errSilent, false) })
 	err := l.db.lease.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
 		connected = true
+		defer disownIfClosed(conn)
 		ctx, cancel := context.WithTimeout(ctx, heartbeatTimeout)
 		defer cancel()
 		return conn.QueryRow(ctx,

@@ -39,8 +39,10 @@ func TestASilentNetworkIsNoticedAndOutlived(t *testing.T) {
 	d.wantOK("/healthz")
 
 	link.Unsilence()
-	s.wantAllKindsOfWork(recovery)
 	d.waitForReadiness(http.StatusOK)
+	// A broken connection must not keep its place in the pool while pgx takes leave of the server.
+	wantWithin(t, recovery, "the next heartbeat", time.Since(silenced))
+	s.wantAllKindsOfWork(recovery)
 }
 
 func TestAHostThatStaysSilentIsLeftForTheNext(t *testing.T) {
