@@ -74,12 +74,17 @@ func (p *pace) succeeded(ran plan, result *progress) {
 		p.crowdedUntil = time.Now().Add(crowdedFor)
 	}
 
-	fits := int(time.Duration(result.Picked) * batchTarget / max(result.Took, 1))
+	target := batchTarget
+	if ran.careful && result.Tally.has(AnswerFailed, AnswerDead, AnswerLater, answerFallback) {
+		// Its calls ran twice, and let go of their rows in between.
+		target *= 2
+	}
+	fits := int(time.Duration(result.Picked) * target / max(result.Took, 1))
 	switch {
 	case ran.lockWait == patientWait:
 	case result.Halt == haltCutShort:
 		p.size = min(fits, result.Picked+result.Picked/4+1)
-	case result.Took > batchTarget:
+	case result.Took > target:
 		p.size = fits
 	case result.Picked == ran.size:
 		p.size = min(fits, 8*ran.size)

@@ -103,7 +103,7 @@ BEGIN
         PERFORM set_config('due.crowded', 'true', true);
     END IF;
     parents := CASE WHEN traced THEN due._traceparents(runs) END;
-    ran := due._run_inside(h, runs, careful, '20 ms', CASE WHEN alone THEN statement_timestamp() + h.timeout END);
+    ran := due._run_inside(h, runs, careful, '40 ms', CASE WHEN alone THEN now() + h.timeout END);
     -- The commit would run these with no timeout.
     PERFORM due._execute(h._search_path, 'SET CONSTRAINTS ALL IMMEDIATE', 0);
     PERFORM due._spend_allowance(h, ran.actions);

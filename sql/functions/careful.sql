@@ -30,7 +30,7 @@ CREATE FUNCTION due._rehearse(h due.handlers, runs due._run[], room integer, bud
 LANGUAGE plpgsql AS $$
 DECLARE
     statement text := due._call_statement(h);
-    width     integer := (cardinality(runs) - 1) / room + 1;
+    width     integer := (cardinality(runs) - 1) / least(room, 16) + 1;
     stop_at   timestamptz;
     part      due._run[];
     tried     record;

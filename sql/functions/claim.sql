@@ -37,7 +37,7 @@ BEGIN
         RETURN progress;
     END IF;
 
-    runs := due._prepare(h, runs, true, CASE WHEN alone THEN statement_timestamp() + h.timeout END);
+    runs := due._prepare(h, runs, true, CASE WHEN alone THEN now() + h.timeout END);
     claimed := due._mark_claimed(runs, me, claim);
     PERFORM due._spend_allowance(h, claimed);
 
@@ -84,7 +84,7 @@ BEGIN
 
     runs := due._gather_data(h, ARRAY(SELECT due._new_run(t.tid, t.id, t.run_at, t.attempt, t.key, NULL)
                                       FROM due._claimed t WHERE _daemon = me AND _claim = claim),
-                             CASE WHEN alone THEN statement_timestamp() + h.timeout END);
+                             CASE WHEN alone THEN now() + h.timeout END);
     RETURN QUERY
     SELECT t.id, t.key, t.attempt, t.run_at, t.set_for, t.born, least(t.expires_at, t.set_for + h.max_lateness),
            t.traceparent, t.cause, coalesce((run).data, 'null'), nullif((run).answer, 'done'), (run).detail

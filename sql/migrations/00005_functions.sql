@@ -227,7 +227,7 @@ BEGIN
         PERFORM set_config('due.crowded', 'true', true);
     END IF;
     parents := CASE WHEN traced THEN due._traceparents(runs) END;
-    ran := due._run_inside(h, runs, careful, '20 ms', CASE WHEN alone THEN statement_timestamp() + h.timeout END);
+    ran := due._run_inside(h, runs, careful, '40 ms', CASE WHEN alone THEN now() + h.timeout END);
     -- The commit would run these with no timeout.
     PERFORM due._execute(h._search_path, 'SET CONSTRAINTS ALL IMMEDIATE', 0);
     PERFORM due._spend_allowance(h, ran.actions);
@@ -373,7 +373,7 @@ CREATE FUNCTION due._rehearse(h due.handlers, runs due._run[], room integer, bud
 LANGUAGE plpgsql AS $$
 DECLARE
     statement text := due._call_statement(h);
-    width     integer := (cardinality(runs) - 1) / room + 1;
+    width     integer := (cardinality(runs) - 1) / least(room, 16) + 1;
     stop_at   timestamptz;
     part      due._run[];
     tried     record;
@@ -645,7 +645,7 @@ BEGIN
         RETURN progress;
     END IF;
 
-    runs := due._prepare(h, runs, true, CASE WHEN alone THEN statement_timestamp() + h.timeout END);
+    runs := due._prepare(h, runs, true, CASE WHEN alone THEN now() + h.timeout END);
     claimed := due._mark_claimed(runs, me, claim);
     PERFORM due._spend_allowance(h, claimed);
 
@@ -692,7 +692,7 @@ BEGIN
 
     runs := due._gather_data(h, ARRAY(SELECT due._new_run(t.tid, t.id, t.run_at, t.attempt, t.key, NULL)
                                       FROM due._claimed t WHERE _daemon = me AND _claim = claim),
-                             CASE WHEN alone THEN statement_timestamp() + h.timeout END);
+                             CASE WHEN alone THEN now() + h.timeout END);
     RETURN QUERY
     SELECT t.id, t.key, t.attempt, t.run_at, t.set_for, t.born, least(t.expires_at, t.set_for + h.max_lateness),
            t.traceparent, t.cause, coalesce((run).data, 'null'), nullif((run).answer, 'done'), (run).detail
