@@ -57,7 +57,7 @@ func (r *runner) untilAnotherBatch(def *definition) time.Duration {
 		return 0
 	case running == def.Concurrency || def.Ordered || def.RateLimit > 0:
 		return forever
-	case r.backlog && running < backlogBatches:
+	case r.backlog && (running < backlogBatches || r.pace.slowAndApart()):
 		return 0
 	default:
 		return slowBatch - time.Since(r.batches.lastStart)

@@ -59,6 +59,18 @@ func TestConcurrencyOfBatchesHoldsAcrossDaemons(t *testing.T) {
 	s.WaitFor("true|500", `SELECT result, count(*) FROM due.history GROUP BY 1`)
 }
 
+func TestSlowCallsSpreadOverTheDaemonsConnections(t *testing.T) {
+	s := newShop(t)
+	s.Exec(`CREATE FUNCTION company() RETURNS bigint LANGUAGE sql AS $$
+			SELECT pg_advisory_xact_lock_shared(1), pg_sleep(0.005);
+			SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND (classid, objid) = (0, 1)
+			   AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) $$;
+		UPDATE due.handlers SET call = 'company' WHERE name = 'note'`)
+	s.order(400, "note")
+	s.drain(nil, func(c *scheduler.Config) { c.MaxConns = 8 })
+	s.Want("5", `SELECT max(result::int) FROM due.history`)
+}
+
 func TestOnlyTwoLargeBatchesServeAHandlerAtOnce(t *testing.T) {
 	s := newShop(t)
 	s.order(1000, "cancel")

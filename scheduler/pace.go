@@ -15,6 +15,8 @@ const (
 	firstSize  = 512
 	firstCalls = 64
 	maxSize    = 5000
+	// slowTask is well above what a batch of one quick task takes.
+	slowTask = 4 * time.Millisecond
 	// After its batches have met on a lock, a handler's calls take turns for this long.
 	crowdedFor = 5 * time.Second
 )
@@ -22,6 +24,7 @@ const (
 // pace decides how the next batch or claim of a handler is run, from how the last ones went.
 type pace struct {
 	size, largest int
+	perTask       time.Duration
 	// alone runs one task, with the handler's whole timeout.
 	alone bool
 	// careful is how many more tasks to run in the way that survives a failing one.
@@ -58,6 +61,11 @@ func (p *pace) plan(def *definition) plan {
 	return next
 }
 
+// slowAndApart is true if the calls are slow and want no common row, so that more batches get more done.
+func (p *pace) slowAndApart() bool {
+	return p.perTask > slowTask && time.Now().After(p.crowdedUntil)
+}
+
 func (p *pace) succeeded(ran plan, result *progress) {
 	p.lockErrors = 0
 	if result.Picked == 0 {
@@ -79,7 +87,8 @@ func (p *pace) succeeded(ran plan, result *progress) {
 		// Its calls ran twice, and let go of their rows in between.
 		target *= 2
 	}
-	fits := int(time.Duration(result.Picked) * target / max(result.Took, 1))
+	p.perTask = max(result.Took/time.Duration(result.Picked), 1)
+	fits := int(target / p.perTask)
 	switch {
 	case ran.lockWait == patientWait:
 	case result.Halt == haltCutShort:

@@ -54,8 +54,13 @@ func (r *runner) progressed(def *definition, s scan, ran plan, result *progress)
 		r.rest(def, 20*time.Millisecond)
 	case haltBusy, haltNoSlot:
 		r.rest(def, 10*time.Millisecond)
-	case haltRateLimit, haltEnough:
+	case haltRateLimit:
 		r.rest(def, result.Rest)
+	case haltEnough:
+		// A batch of this daemon's that is still running is one of those hands, and goes on.
+		if r.batches.running == 0 {
+			r.rest(def, result.Rest)
+		}
 	}
 	r.pace.succeeded(ran, result)
 	r.backlog = result.Picked > 0 && next.known && !next.at.After(r.clock.now().Add(-maxBreather))
