@@ -40,10 +40,11 @@ func publishByLibrary(concurrency int) func(*trial) {
 		t.check(channel.Confirm(false))
 		count := t.scaled(messages)
 		t.inParallel(rate, count, concurrency, func(_, n int) error {
-			now := time.Now()
+			now := time.Now().UTC().Truncate(time.Microsecond)
 			confirm, err := channel.PublishWithDeferredConfirm("", queue, true, false, amqp.Publishing{
-				MessageId: strconv.Itoa(n), Type: "work", Timestamp: now, DeliveryMode: amqp.Persistent, ContentType: "application/json",
-				Body: fmt.Appendf(nil, `{"type":"work","timestamp":"%s","task_id":"%d","key":"%[2]d","attempt":1,"data":{}}`, now.Format(time.RFC3339Nano), n),
+				MessageId: idPrefix + strconv.Itoa(n), Type: "work0", Timestamp: now, AppId: "pgdue",
+				DeliveryMode: amqp.Persistent, ContentType: "application/json",
+				Body: fmt.Appendf(nil, `{"type":"work0","timestamp":"%s","task_id":"%d","key":"%[2]d","attempt":1,"data":{}}`, now.Format(time.RFC3339Nano), n),
 			})
 			if err == nil && !confirm.Wait() {
 				return errors.New("the broker refused the message")

@@ -1,16 +1,15 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"log"
 	"net"
+	"strconv"
 	"sync"
+	"time"
 
 	smtpd "github.com/emersion/go-smtp"
-	"github.com/wneessen/go-mail"
-	"github.com/wneessen/go-mail/smtp"
 )
 
 const (
@@ -30,35 +29,18 @@ func emailByDaemon(t *trial) {
 	box.expect(t, d.tasks)
 }
 
-// emailByLibrary uses go-mail's lowest layer, which sends no NOOP or RSET between messages.
+// emailByLibrary runs the bare client as the daemon runs: in another process than the server.
 func emailByLibrary(t *trial) {
 	if t.lab.prepare {
 		return
 	}
 	box, count := t.mailbox(), t.scaled(emails)
-	clients := make([]*smtp.Client, usualConcurrency)
-	for i := range clients {
-		client, err := smtp.Dial(box.address)
-		t.check(err)
-		t.later(func() { _ = client.Close() })
-		clients[i] = client
-	}
-	t.inParallel(rate, count, len(clients), func(goroutine, n int) error {
-		client, to := clients[goroutine], fmt.Sprintf("buyer%d@example.com", n)
-		message := mail.NewMsg()
-		message.Subject(fmt.Sprintf("Order %d", n))
-		message.SetMessageIDWithValue(to)
-		message.SetBodyString(mail.TypeTextPlain, fmt.Sprintf("Order %d is waiting for payment.", n))
-		if err := errors.Join(message.From(sender), message.To(to), client.Mail("<"+sender+">"), client.Rcpt("<"+to+">")); err != nil {
-			return err
-		}
-		data, err := client.Data()
-		if err != nil {
-			return err
-		}
-		_, err = message.WriteTo(data)
-		return errors.Join(err, data.Close())
-	})
+	printed, err := output(t.ctx, ".", "go", "run", "./mailer", "-server", box.address, "-from", sender, "-id", idPrefix,
+		"-messages", strconv.Itoa(count), "-connections", strconv.Itoa(usualConcurrency))
+	t.check(err)
+	took, err := time.ParseDuration(printed)
+	t.check(err)
+	t.recordRate(rate, count, took)
 	box.expect(t, count)
 }
 

@@ -7,6 +7,9 @@ const (
 	usualConcurrency, allWorkers = 32, 256
 
 	lifted, bareClient, bareLifted = "lifted", "bare client", "bare client, 256"
+
+	// idPrefix makes a bare client's message ids as long as the daemon's.
+	idPrefix = "msg_0123456789ab_0123456789_"
 )
 
 var (
