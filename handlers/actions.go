@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"net/mail"
 	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/pgdue/pgdue/scheduler"
@@ -78,7 +77,7 @@ func (a *Actions) open(h scheduler.Handler, secrets *keyring) (scheduler.Action,
 	case h.URL == "":
 		return nil, errors.New("the handler has no url, email_to or go_func")
 	}
-	target, err := secrets.expandURL(h.URL)
+	target, err := expandURL(h.URL, secrets)
 	if err != nil {
 		return nil, err
 	}
@@ -90,14 +89,4 @@ func (a *Actions) open(h scheduler.Handler, secrets *keyring) (scheduler.Action,
 	default:
 		return nil, errors.New("url must start with http://, https://, amqp:// or amqps://")
 	}
-}
-
-// hasOtherThan reports whether a URL has a parameter that would be ignored, such as a misspelt one.
-func hasOtherThan(parameters url.Values, known ...string) bool {
-	for name := range parameters {
-		if !slices.Contains(known, name) {
-			return true
-		}
-	}
-	return false
 }

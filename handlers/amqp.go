@@ -2,12 +2,10 @@ package handlers
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"maps"
 	"net/url"
-	"strings"
 	"sync/atomic"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -18,17 +16,12 @@ import (
 // maxShortString is the protocol's limit on names and properties, in bytes.
 const maxShortString = 255
 
-var amqpParameters = []string{
-	"exchange", "routing_key", "heartbeat", "cacertfile", "certfile", "keyfile", "server_name_indication", "auth_mechanism",
-}
-
 // publisher publishes deliveries to one exchange. They all share one channel.
 type publisher struct {
-	url                  string
-	exchange, routingKey string
-	contentType          string
-	headers              amqp.Table
-	body                 bodyFunc
+	amqpRoute
+	contentType string
+	headers     amqp.Table
+	body        bodyFunc
 
 	dialing chan struct{} // A lock that can be waited for with a context.
 	session atomic.Pointer[amqpSession]
@@ -36,36 +29,28 @@ type publisher struct {
 }
 
 func openAMQP(h scheduler.Handler, target *url.URL, secrets *keyring) (scheduler.Action, error) {
-	query, err := url.ParseQuery(target.RawQuery)
-	if err == nil {
-		_, err = amqp.ParseURI(target.String())
-	}
-	if err != nil || hasOtherThan(query, amqpParameters...) {
-		return nil, fmt.Errorf("url has a malformed or unknown parameter; it takes %s", strings.Join(amqpParameters, ", "))
+	route, err := parseAMQPURL(target)
+	if err != nil {
+		return nil, err
 	}
 	headers, contentType, err := expandHeaders(h.Headers, nil, secrets)
 	if err != nil {
 		return nil, err
 	}
 	p := &publisher{
-		url:         target.String(),
-		exchange:    query.Get("exchange"),
-		routingKey:  query.Get("routing_key"),
+		amqpRoute:   route,
 		contentType: contentType,
 		headers:     amqp.Table{},
 		body:        bodyFor(h.RawBody, contentType),
 		dialing:     make(chan struct{}, 1),
 	}
-	if p.exchange == "" && p.routingKey == "" {
-		return nil, errors.New("url does not say where to publish; add ?exchange=NAME&routing_key=KEY, or ?routing_key=QUEUE")
-	}
-	longest := max(len(p.exchange), len(p.routingKey), len(contentType), len(h.Name))
+	longest := max(len(p.vhost), len(p.exchange), len(p.routingKey), len(contentType), len(h.Name))
 	for name, value := range headers {
 		p.headers[name] = value
 		longest = max(longest, len(name))
 	}
 	if longest > maxShortString {
-		return nil, fmt.Errorf("AMQP allows %d bytes for an exchange, routing key, content type, header name or handler name; "+
+		return nil, fmt.Errorf("AMQP allows %d bytes for a virtual host, exchange, routing key, content type, header name or handler name; "+
 			"shorten the one that has %d", maxShortString, longest)
 	}
 	return p, nil
@@ -83,7 +68,7 @@ func (p *publisher) Deliver(ctx context.Context, d *scheduler.Delivery) ([]byte,
 	}
 	session, err := p.connect(ctx)
 	if err != nil {
-		return nil, brokerAnswer(orEnded(ctx, fmt.Errorf("connect to the broker: %w", err)))
+		return nil, brokerAnswer(orEnded(ctx, fmt.Errorf("connect to the broker: %w", err)), len(body))
 	}
 	err = session.publish(ctx, p.exchange, p.routingKey, amqp.Publishing{
 		MessageId:    d.ID,
@@ -96,7 +81,7 @@ func (p *publisher) Deliver(ctx context.Context, d *scheduler.Delivery) ([]byte,
 		Body:         body,
 	})
 	if err != nil {
-		return nil, brokerAnswer(fmt.Errorf("publish to exchange %q with routing key %q: %w", p.exchange, p.routingKey, err))
+		return nil, brokerAnswer(fmt.Errorf("publish to exchange %q with routing key %q: %w", p.exchange, p.routingKey, err), len(body))
 	}
 	return nil, nil
 }
@@ -122,6 +107,7 @@ func (p *publisher) connect(ctx context.Context) (*amqpSession, error) {
 	}
 	session, err := dialAMQP(ctx, p.url)
 	if err == nil {
+		go session.watch()
 		p.session.Store(session)
 	} else if ctx.Err() == nil {
 		p.failure.Store(&err)
@@ -134,14 +120,4 @@ func (p *publisher) Close() {
 		session.hangUp()
 		<-session.ended
 	}
-}
-
-// brokerAnswer spares a task the refusals that every task of its handler would meet.
-func brokerAnswer(err error) error {
-	refused, found := errors.AsType[*amqp.Error](err)
-	if errors.As(err, new(*tls.CertificateVerificationError)) || errors.Is(err, errBlocked) ||
-		found && (refused.Code == amqp.AccessRefused || refused.Code == amqp.NotAllowed || refused.Code == amqp.NotFound) {
-		return scheduler.Problem(err)
-	}
-	return err
 }

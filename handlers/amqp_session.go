@@ -25,9 +25,12 @@ var (
 
 // amqpSession is one connection, with one channel in confirm mode. Once broken it stays so.
 type amqpSession struct {
-	socket  net.Conn
+	socket  *amqpSocket
 	conn    *amqp.Connection
 	channel *amqp.Channel
+	returns <-chan amqp.Return
+	blocks  <-chan amqp.Blocking
+	closed  <-chan *amqp.Error
 
 	abandoned atomic.Bool
 	blocked   atomic.Pointer[amqp.Blocking]
@@ -37,6 +40,7 @@ type amqpSession struct {
 	err       error
 }
 
+// dialAMQP returns a session for which the caller must start watch.
 func dialAMQP(ctx context.Context, url string) (*amqpSession, error) {
 	s := &amqpSession{caughtUp: make(chan struct{}), ended: make(chan struct{})}
 	keepOpen := func() bool { return true }
@@ -50,10 +54,11 @@ func dialAMQP(ctx context.Context, url string) (*amqpSession, error) {
 		Dial: func(network, address string) (net.Conn, error) {
 			dialed = true
 			socket, err := dialer.DialContext(ctx, network, address)
-			if err == nil {
-				s.socket, keepOpen = socket, closeWhenDone(ctx, socket)
+			if err != nil {
+				return nil, err
 			}
-			return socket, err
+			s.socket, keepOpen = newAMQPSocket(socket), closeWhenDone(ctx, socket)
+			return s.socket, nil
 		},
 	})
 	if err != nil && !dialed {
@@ -68,28 +73,29 @@ func dialAMQP(ctx context.Context, url string) (*amqpSession, error) {
 	}
 	if err != nil {
 		if s.socket != nil {
-			_ = s.socket.Close()
+			s.abandon()
 		}
 		return nil, err
 	}
 	// Returns are unbuffered, so that watch has one in hand before the library reads its confirm.
-	go s.watch(s.channel.NotifyReturn(make(chan amqp.Return)), s.conn.NotifyBlocked(make(chan amqp.Blocking)),
-		s.channel.NotifyClose(make(chan *amqp.Error, 1)))
+	s.returns = s.channel.NotifyReturn(make(chan amqp.Return))
+	s.blocks = s.conn.NotifyBlocked(make(chan amqp.Blocking))
+	s.closed = s.channel.NotifyClose(make(chan *amqp.Error, 1))
 	return s, nil
 }
 
 // watch records what the broker says, until the channel closes.
-func (s *amqpSession) watch(returns <-chan amqp.Return, blocks <-chan amqp.Blocking, closed <-chan *amqp.Error) {
+func (s *amqpSession) watch() {
 	for {
 		select {
-		case message := <-returns:
+		case message := <-s.returns:
 			s.returned.Store(message.MessageId, nil)
-		case state, open := <-blocks:
+		case state, open := <-s.blocks:
 			if open {
 				s.blocked.Store(&state)
 			}
 		case <-s.caughtUp:
-		case cause := <-closed:
+		case cause := <-s.closed:
 			s.err = amqp.ErrClosed
 			if cause != nil {
 				s.err = cause
@@ -152,12 +158,18 @@ func (s *amqpSession) routed(id string) error {
 	if _, returned := s.returned.LoadAndDelete(id); returned {
 		return errUnroutable
 	}
+	if s.socket.stalled() {
+		return errStalled
+	}
 	return nil
 }
 
 // failure says why a session that is closing lost a message.
 func (s *amqpSession) failure(ctx context.Context) error {
 	<-s.ended
+	if s.socket.stalled() {
+		return errStalled
+	}
 	if err := s.blockage(); err != nil {
 		return err
 	}
@@ -173,7 +185,7 @@ func (s *amqpSession) blockage() error {
 
 func (s *amqpSession) abandon() {
 	s.abandoned.Store(true)
-	_ = s.socket.Close()
+	_ = s.socket.Conn.Close()
 }
 
 // hangUp closes politely, unless the broker does not answer.

@@ -10,6 +10,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/pgdue/pgdue/handlers"
 	"github.com/pgdue/pgdue/internal/pgtest"
 	"github.com/pgdue/pgdue/scheduler"
 )
@@ -21,6 +22,8 @@ func TestRabbitMQ(t *testing.T) {
 	t.Run("message", b.testMessage)
 	t.Run("refusals", b.testRefusals)
 	t.Run("unroutable among routable", b.testUnroutableAmongRoutable)
+	t.Run("oversized among others", b.testOversizedAmongOthers)
+	t.Run("return dropped by the library", b.testDroppedReturn)
 	t.Run("frozen", b.testFrozen)
 	t.Run("blocked", b.testBlocked)
 	t.Run("under the engine", b.testUnderTheEngine)
@@ -90,6 +93,11 @@ func (b *broker) testRefusals(t *testing.T) {
 			wantRefusal(t, err, test.message)
 		}
 	}
+
+	// RabbitMQ routes by this header, and takes only a list.
+	h := scheduler.Handler{URL: b.url("routing_key=full"), Headers: map[string]string{"CC": "other"}}
+	_, err := open(t, h, brokerSecret).Deliver(t.Context(), delivery(`{}`))
+	wantAnswer(t, err, scheduler.AnswerProblem, "unacceptable_type_in_header")
 }
 
 // While a binding comes and goes, the deliveries that succeed must be exactly those in the queue.
@@ -127,6 +135,28 @@ func (b *broker) testUnroutableAmongRoutable(t *testing.T) {
 	for id := range done.Range {
 		t.Errorf("%s is done, but not in the queue", id)
 	}
+}
+
+func (b *broker) testOversizedAmongOthers(t *testing.T) {
+	b.declare(t, "oversized", nil)
+	db := pgtest.New(t)
+	db.Exec(`INSERT INTO due.handlers (name, kind, url, max_attempts, data)
+		VALUES ('publish', 'run', $1, 1, $$to_jsonb(repeat('x', (task.payload->>'size')::int))$$)`, b.url("routing_key=oversized"))
+	db.Exec(`INSERT INTO due.tasks (handler, key, payload)
+		SELECT 'publish', n, jsonb_build_object('size', CASE n WHEN 10 THEN $1 ELSE 1 END) FROM generate_series(1, 500) n`, maxMessageSize)
+	runEngine(t, db, newActions(t, brokerSecret), t.Output())
+	db.WaitFor("500", `SELECT count(*) FROM due.history`)
+	db.Want("10|dead|t", `SELECT key, outcome, detail LIKE '%larger than%' FROM due.history WHERE outcome <> 'done'`)
+	ids := map[string]bool{}
+	for _, message := range b.take(t, "oversized") {
+		ids[message.MessageId] = true
+	}
+	equal(t, "messages", len(ids), 499)
+}
+
+func (b *broker) testDroppedReturn(t *testing.T) {
+	err := handlers.PublishWhileFrozen(t.Context(), "amqp://app:"+brokerPassword+"@"+b.address, "absent")
+	wantAnswer(t, err, scheduler.AnswerLater, "")
 }
 
 // deliverBriefly delivers to a server that is known not to answer.

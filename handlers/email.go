@@ -137,9 +137,14 @@ func (e *email) compose(d *scheduler.Delivery) (*gomail.Msg, error) {
 		if err != nil {
 			return nil, err
 		}
-		message.AddAlternativeString(body.contentType, text)
+		message.AddAlternativeString(body.contentType, plainLineEnds(text))
 	}
 	return message, nil
+}
+
+// plainLineEnds leaves no carriage return. After a lone one, mime/quotedprintable can lose a line end.
+func plainLineEnds(text string) string {
+	return strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\r", "\n")
 }
 
 // literalSubject makes a subject that mail programs show as written. The library leaves ASCII as it

@@ -41,6 +41,7 @@ func TestEmailCarriesTextAndHTMLInAnyScript(t *testing.T) {
 	from, _ := got.header.AddressList("From")
 	to, _ := got.header.AddressList("To")
 	equal(t, "envelope", fmt.Sprint(got.from, got.to), "shop@example.com[zoya@xn--bcher-kva.example]")
+	contains(t, got.hello, ".")
 	equal(t, "names", from[0].Name+", "+to[0].Name, "Café Shop, Зоя 李")
 	equal(t, "subject", subject, "订单 42 für Зоя 李")
 	equal(t, "id", got.header.Get("Message-Id"), "<msg_1@example.com>")
@@ -117,35 +118,92 @@ func TestBadDataEndsOnlyItsOwnTask(t *testing.T) {
 }
 
 func TestSMTPAnswers(t *testing.T) {
+	const failed, dead, problem = scheduler.AnswerFailed, scheduler.AnswerDead, scheduler.AnswerProblem
 	for _, test := range []struct {
 		step string
 		code int
+		text string
 		want scheduler.Answer
 	}{
-		{"MAIL", 451, scheduler.AnswerFailed},
-		{"MAIL", 553, scheduler.AnswerProblem},
-		{"RCPT", 450, scheduler.AnswerFailed},
-		{"RCPT", 550, scheduler.AnswerDead},
-		{"RCPT", 530, scheduler.AnswerProblem},
-		{"DATA", 452, scheduler.AnswerFailed},
-		{"DATA", 554, scheduler.AnswerDead},
+		{"MAIL", 451, "busy", failed},
+		{"MAIL", 553, "no", problem},
+		{"RCPT", 450, "4.2.0 greylisted", failed},
+		{"RCPT", 550, "no such user", dead},
+		{"RCPT", 550, "5.1.1 user unknown in relay recipient table", dead},
+		{"RCPT", 552, "5.2.2 mailbox full", dead},
+		{"RCPT", 530, "log in", problem},
+		{"RCPT", 550, "5.1.8 domain not found", problem},
+		{"RCPT", 554, "5.7.1 relay access denied", failed},
+		{"RCPT", 550, "relay not permitted", failed},
+		{"RCPT", 550, "5.7.1 blocked", failed},
+		{"RCPT", 554, "access denied", failed},
+		{"RCPT", 552, "too many recipients", failed},
+		{"DATA", 452, "no room", failed},
+		{"DATA", 554, "5.7.1 spam", dead},
+		{"DATA", 552, "5.3.4 too big", dead},
+		{"DATA", 550, "5.4.5 daily limit exceeded", failed},
+		{"DATA", 550, "5.7.60 no permission", failed},
 	} {
-		var refused atomic.Bool
-		server := (&mailServer{refuse: func(step, _ string) error {
-			if step == test.step && !refused.Swap(true) {
-				return reply(test.code, "no")
+		for _, noPipelining := range []bool{false, true} {
+			var refused atomic.Bool
+			server := (&mailServer{noPipelining: noPipelining, refuse: func(step, _ string) error {
+				if step == test.step && !refused.Swap(true) {
+					return reply(test.code, test.text)
+				}
+				return nil
+			}}).start(t)
+			action := open(t, plainEmail, server.environ()...)
+			_, err := action.Deliver(t.Context(), delivery(`{}`))
+			wantAnswer(t, err, test.want, test.text)
+
+			result, err := action.Deliver(t.Context(), delivery(`{}`))
+			must(t, err)
+			contains(t, string(result), "250 2.0.0 OK")
+			equal(t, "recipients of the next message", len((<-server.inbox).to), 1)
+			equal(t, "pipelined", server.pipelined.Load(), !noPipelining)
+		}
+	}
+}
+
+func TestOneRefusedRecipientStopsTheMessageForAll(t *testing.T) {
+	h := plainEmail
+	h.EmailTo = "{{range $n := .data}}{{$n}}@example.com,{{end}}"
+	for _, noPipelining := range []bool{false, true} {
+		server := (&mailServer{noPipelining: noPipelining, refuse: func(_, subject string) error {
+			if subject == "40@example.com" {
+				return reply(550, "no such user")
 			}
 			return nil
 		}}).start(t)
-		action := open(t, plainEmail, server.environ()...)
-		_, err := action.Deliver(t.Context(), delivery(`{}`))
-		wantAnswer(t, err, test.want, fmt.Sprint(test.code))
-
-		result, err := action.Deliver(t.Context(), delivery(`{}`))
+		action := open(t, h, server.environ()...)
+		for _, recipients := range []string{`[40, 1]`, `[1, 40]`, `41`, `100`} {
+			_, err := action.Deliver(t.Context(), delivery(recipients))
+			wantAnswer(t, err, scheduler.AnswerDead, "<40@example.com>: 550")
+		}
+		_, err := action.Deliver(t.Context(), delivery(`40`))
 		must(t, err)
-		contains(t, string(result), "250 2.0.0 OK")
-		equal(t, "recipients of the next message", len((<-server.inbox).to), 1)
+		equal(t, "recipients of the first message to arrive", len((<-server.inbox).to), 40)
+		equal(t, "other messages", len(server.inbox), 0)
 	}
+}
+
+func TestSMTPRepliesAreReadUpToALimit(t *testing.T) {
+	var lines atomic.Int32
+	server := (&mailServer{refuse: func(step, _ string) error {
+		if step == "DATA" {
+			return reply(554, strings.Repeat(strings.Repeat("x", 99)+"\n", int(lines.Load()))+"end")
+		}
+		return nil
+	}}).start(t)
+	action := open(t, plainEmail, server.environ()...)
+	lines.Store(4000)
+	for range 3 {
+		_, err := action.Deliver(t.Context(), delivery(`{}`))
+		wantAnswer(t, err, scheduler.AnswerDead, "end")
+	}
+	lines.Store(11_000)
+	_, err := action.Deliver(t.Context(), delivery(`{}`))
+	wantAnswer(t, err, scheduler.AnswerFailed, "longer than 1 MiB")
 }
 
 func TestSMTPSecurity(t *testing.T) {
@@ -250,4 +308,8 @@ func TestSenderThatTheServerCannotTakeIsTheHandlersProblem(t *testing.T) {
 	_, err := open(t, h, new(mailServer).start(t).environ()...).Deliver(t.Context(), delivery(`{}`))
 	wantAnswer(t, err, scheduler.AnswerProblem, "which the sender <магазин@example.com> needs")
 	equal(t, "sender", sendOne(t, (&mailServer{utf8: true}).start(t), h, `{}`).from, "магазин@example.com")
+
+	h.Headers = map[string]string{"Reply-To": "помощь@example.com"}
+	_, err = open(t, h, new(mailServer).start(t).environ()...).Deliver(t.Context(), delivery(`{}`))
+	wantAnswer(t, err, scheduler.AnswerProblem, "Reply-To <помощь@example.com> needs")
 }

@@ -15,7 +15,11 @@ import (
 	"github.com/pgdue/pgdue/internal/pgtest"
 )
 
-const brokerPassword = "MARKED-broker-password"
+const (
+	brokerPassword = "MARKED-broker-password"
+	// maxMessageSize is the default of RabbitMQ 4.
+	maxMessageSize = 16 << 20
+)
 
 // broker is a real RabbitMQ, with its files in a temporary directory and every port on loopback.
 type broker struct {
@@ -36,9 +40,10 @@ listeners.ssl.default = %s
 ssl_options.certfile = %s
 ssl_options.keyfile = %s
 ssl_options.verify = verify_none
+max_message_size = %d
 default_user = app
 default_pass = %s
-`, b.address, b.tlsAddress, b.caFile, filepath.Join(filepath.Dir(b.caFile), "key.pem"), brokerPassword)
+`, b.address, b.tlsAddress, b.caFile, filepath.Join(filepath.Dir(b.caFile), "key.pem"), maxMessageSize, brokerPassword)
 	must(t, os.WriteFile(filepath.Join(dir, "rabbitmq.conf"), []byte(config), 0o600))
 	b.environ = []string{
 		"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "LANG=C.UTF-8",

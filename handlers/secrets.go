@@ -1,19 +1,14 @@
 package handlers
 
 import (
-	"errors"
 	"fmt"
-	"net/url"
 	"regexp"
 	"strings"
 )
 
 const secretPrefix = "PGDUE_SECRET_" //nolint:gosec // The start of a variable's name.
 
-var (
-	placeholder = regexp.MustCompile(`\$\{([^{}]*)\}`)
-	userinfo    = regexp.MustCompile(`://([^/?#]*)@`)
-)
+var placeholder = regexp.MustCompile(`\$\{([^{}]*)\}`)
 
 // readSecrets returns the PGDUE_SECRET_* variables by the name that handlers use for them.
 func readSecrets(env map[string]string) (map[string]string, error) {
@@ -34,7 +29,7 @@ func readSecrets(env map[string]string) (map[string]string, error) {
 }
 
 // keyring is how one handler gets at secrets: whatever it hands out, its redactor hides.
-// Errors never quote a value or a url: they reach the log and the dashboard, and a url may hold a token.
+// Errors never quote a value: they reach the log and the dashboard.
 type keyring struct {
 	*redactor
 	values map[string]string
@@ -74,23 +69,4 @@ func (k *keyring) expand(text string) (expanded string, err error) {
 		return value
 	})
 	return strings.TrimSpace(expanded), err
-}
-
-func (k *keyring) expandURL(text string) (*url.URL, error) {
-	expanded, err := k.expand(text)
-	if err != nil {
-		return nil, fmt.Errorf("url: %w", err)
-	}
-	// With one of these characters the URL may still parse, with part of the password as its host.
-	login, _ := k.expand(userinfo.FindString(text))
-	if strings.ContainsAny(strings.TrimPrefix(login, "://"), "/?#") {
-		return nil, errors.New("url: the user or password holds /, ? or #; percent-encode it in the secret, as in %2F")
-	}
-	target, err := url.Parse(expanded)
-	if err != nil || target.Hostname() == "" || strings.Contains(target.RawQuery, " ") {
-		return nil, errors.New("url does not give a URL such as https://example.com/hook; " +
-			"percent-encode spaces and special characters, in secrets too")
-	}
-	k.hideLogin(target.User)
-	return target, nil
 }

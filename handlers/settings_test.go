@@ -2,6 +2,7 @@ package handlers
 
 import (
 	"fmt"
+	"net"
 	"net/url"
 	"testing"
 )
@@ -23,6 +24,18 @@ func TestRemoteSMTPServersNeedVerifiedTLS(t *testing.T) {
 		}
 		if got := fmt.Sprintf("%d %s implicit=%t verified=%t", s.port, s.startTLS, s.implicitTLS, !s.tls.InsecureSkipVerify); got != want {
 			t.Errorf("%s: got %s, want %s", text, got, want)
+		}
+	}
+}
+
+func TestHelloNameIsADomainOrAnAddress(t *testing.T) {
+	for _, test := range []struct{ hostname, ip, want string }{
+		{"app.shop.invalid", "127.0.0.1", "app.shop.invalid"},
+		{"3f2a9c1b", "127.0.0.1", "[127.0.0.1]"},
+		{"", "::1", "[IPv6:::1]"},
+	} {
+		if got := helloName(test.hostname, &net.TCPAddr{IP: net.ParseIP(test.ip)}); got != test.want {
+			t.Errorf("%q at %s: got %s, want %s", test.hostname, test.ip, got, test.want)
 		}
 	}
 }

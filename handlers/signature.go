@@ -30,6 +30,9 @@ func newSigner(secret string) (*signer, error) {
 		}
 		keys = append(keys, key)
 	}
+	if len(keys) == 0 {
+		return nil, errSigningKey
+	}
 	return &signer{macs: sync.Pool{New: func() any {
 		macs := make([]hash.Hash, len(keys))
 		for i, key := range keys {

@@ -1,6 +1,7 @@
 package handlers_test
 
 import (
+	"bytes"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -25,22 +26,23 @@ import (
 type mailServer struct {
 	password              string // Empty if the server wants no login.
 	startTLS, implicitTLS bool
-	utf8                  bool
+	utf8, noPipelining    bool
 	// refuse may refuse a step: MAIL, RCPT or DATA, with its address or the Message-ID.
 	refuse func(step, subject string) error
 
 	address, caFile string
 	inbox           chan letter
 	connections     atomic.Int32
-	open            sync.Map // Of net.Conn.
+	pipelined       atomic.Bool // Whether a recipient came in one read with its sender.
+	open            sync.Map    // Of net.Conn.
 }
 
 type letter struct {
-	from      string
-	to        []string
-	encrypted bool
-	header    mail.Header
-	bodies    map[string]string // By media type.
+	hello, from string
+	to          []string
+	encrypted   bool
+	header      mail.Header
+	bodies      map[string]string // By media type.
 }
 
 func (m *mailServer) start(t *testing.T) *mailServer {
@@ -55,9 +57,10 @@ func (m *mailServer) start(t *testing.T) *mailServer {
 		m.connections.Add(1)
 		m.open.Store(conn.Conn(), nil)
 		_, encrypted := conn.TLSConnectionState()
-		return &mailSession{server: m, loggedIn: m.password == "", letter: letter{encrypted: encrypted}}, nil
+		return &mailSession{server: m, loggedIn: m.password == "", letter: letter{hello: conn.Hostname(), encrypted: encrypted}}, nil
 	}))
 	server.AllowInsecureAuth, server.EnableSMTPUTF8, server.ErrorLog = true, m.utf8, log.New(io.Discard, "", 0)
+	listener = mailListener{listener, m}
 	if m.startTLS {
 		server.TLSConfig, m.caFile = certificate(t)
 	}
@@ -69,6 +72,37 @@ func (m *mailServer) start(t *testing.T) *mailServer {
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(func() { _ = listener.Close() })
 	return m
+}
+
+// mailListener looks at what passes, and can hide an extension that the server always offers.
+type mailListener struct {
+	net.Listener
+	server *mailServer
+}
+
+func (l mailListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	return mailConn{conn, l.server}, err
+}
+
+type mailConn struct {
+	net.Conn
+	server *mailServer
+}
+
+func (c mailConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if bytes.Contains(p[:n], []byte("\r\nRCPT TO:")) {
+		c.server.pipelined.Store(true)
+	}
+	return n, err
+}
+
+func (c mailConn) Write(p []byte) (int, error) {
+	if c.server.noPipelining {
+		p = bytes.Replace(p, []byte("PIPELINING"), []byte("X-NO-PIPES"), 1)
+	}
+	return c.Conn.Write(p)
 }
 
 // certificate returns httptest's self-signed certificate for 127.0.0.1, and a file that holds it.

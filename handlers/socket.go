@@ -14,6 +14,8 @@ const (
 	idleTimeout = 30 * time.Second
 	// maxIdleConns is high so that the number of workers decides how many connections stay open.
 	maxIdleConns = 1 << 12
+	// writeBufferSize lets a usual message leave in one system call. A TLS record holds no more.
+	writeBufferSize = 16 << 10
 )
 
 var dialer = &net.Dialer{Timeout: dialTimeout}

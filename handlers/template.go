@@ -7,9 +7,11 @@ import (
 	"fmt"
 	htmltemplate "html/template"
 	"io"
+	"strconv"
 	"strings"
 	"text/template"
 	"text/template/parse"
+	"time"
 
 	"github.com/pgdue/pgdue/scheduler"
 )
@@ -81,15 +83,28 @@ func parseHTML(column, source string) (renderer, error) {
 	return root, nil
 }
 
-// templateFields returns a delivery's standard body as templates see it.
-func templateFields(d *scheduler.Delivery) (any, error) {
-	decoder := json.NewDecoder(bytes.NewReader(envelope(d)))
+// templateFields returns a delivery's [envelope] as templates see it.
+func templateFields(d *scheduler.Delivery) (fields map[string]any, err error) {
+	fields = map[string]any{
+		"type": d.Handler, "timestamp": d.Timestamp.UTC().Format(time.RFC3339Nano),
+		"task_id": strconv.FormatInt(d.TaskID, 10), "key": nil, "attempt": int64(d.Attempt),
+	}
+	if d.Key != nil {
+		fields["key"] = *d.Key
+	}
+	if fields["data"], err = decode(data(d)); err == nil && len(d.Cause) > 0 {
+		fields["cause"], err = decode(d.Cause)
+	}
+	return fields, err
+}
+
+func decode(text json.RawMessage) (value any, err error) {
+	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.UseNumber()
-	var fields any
-	if err := decoder.Decode(&fields); err != nil {
+	if err := decoder.Decode(&value); err != nil {
 		return nil, fmt.Errorf("read data: %w", err)
 	}
-	return withIntegers(fields), nil
+	return withIntegers(value), nil
 }
 
 // withIntegers lets templates compare whole numbers. Other numbers stay text, and keep their digits.

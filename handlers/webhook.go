@@ -13,17 +13,14 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/net/http/httpguts"
+
 	"github.com/pgdue/pgdue/scheduler"
 )
 
-const (
-	// maxResponse is the most that is read of a response's headers, and of its body. It is more
-	// than history keeps because only a response that was read to its end leaves a reusable connection.
-	maxResponse = 64 << 10
-	// excerptLength is how many characters of a response an error quotes.
-	excerptLength = 200
-	maxRetryAfter = 365 * 24 * time.Hour
-)
+// maxResponse is the most that is read of a response's headers, and of its body. It is more than
+// history keeps because only a response that was read to its end leaves a reusable connection.
+const maxResponse = 64 << 10
 
 var reservedHTTPHeaders = []string{"Webhook-Id", "Webhook-Timestamp", "Webhook-Signature", "Content-Length", "Transfer-Encoding"}
 
@@ -61,6 +58,7 @@ func openWebhook(h scheduler.Handler, target *url.URL, secrets *keyring, proxyFo
 			ForceAttemptHTTP2:      true,
 			HTTP2:                  &http.HTTP2Config{SendPingTimeout: 5 * time.Second, PingTimeout: 5 * time.Second},
 			DisableCompression:     true,
+			WriteBufferSize:        writeBufferSize,
 			MaxIdleConnsPerHost:    maxIdleConns,
 			IdleConnTimeout:        idleTimeout,
 			MaxResponseHeaderBytes: maxResponse,
@@ -103,6 +101,10 @@ func webhookHeader(headers map[string]string, login *url.Userinfo, secrets *keyr
 	for name, value := range extra {
 		header.Set(name, value)
 	}
+	// The transport would send an empty one in its place.
+	if !httpguts.ValidHostHeader(header.Get("Host")) {
+		return nil, errors.New(`header "Host" must be an ASCII name such as shop.example.com`)
+	}
 	return header, nil
 }
 
@@ -117,7 +119,7 @@ func (w *webhook) Deliver(ctx context.Context, d *scheduler.Delivery) ([]byte, e
 	}
 	defer response.Body.Close()
 	result := w.read(response)
-	return result, answerTo(response, result)
+	return result, webhookAnswer(response, result)
 }
 
 func (w *webhook) newRequest(ctx context.Context, d *scheduler.Delivery, body []byte) *http.Request {
@@ -156,56 +158,3 @@ func (w *webhook) read(response *http.Response) []byte {
 }
 
 func (w *webhook) Close() { w.transport.CloseIdleConnections() }
-
-// answerTo is the table of answers.
-func answerTo(response *http.Response, body []byte) error {
-	accepted := response.StatusCode/100 == 2
-	asked := response.Header.Get("Pgdue-Outcome")
-	switch outcome := strings.ToLower(asked); {
-	case outcome == "later":
-		return scheduler.Later(retryAfter(response.Header))
-	case outcome == "dead" || response.StatusCode == http.StatusGone:
-		return scheduler.Dead(errors.New(describe(response, body)))
-	case !accepted:
-		return scheduler.RetryAfter(errors.New(describe(response, body)), retryAfter(response.Header))
-	case outcome == "skipped":
-		return scheduler.Skip(describe(response, body))
-	case outcome == "" || outcome == "done":
-		return nil
-	default:
-		// Taking a misspelt "skipped" for done would set off whatever follows done.
-		return fmt.Errorf("HTTP %s with Pgdue-Outcome %q; send done, skipped, dead or later", response.Status, asked)
-	}
-}
-
-// describe puts a response in one line.
-func describe(response *http.Response, body []byte) string {
-	line := "HTTP " + response.Status
-	if location := response.Header.Get("Location"); location != "" && response.StatusCode/100 == 3 {
-		// The query may echo a token.
-		location, _, _ = strings.Cut(location, "?")
-		return line + ": redirects are not followed; the endpoint points to " + location
-	}
-	if excerpt := strings.Fields(fmt.Sprintf("%.*s", excerptLength, body)); len(excerpt) > 0 {
-		line += ": " + strings.Join(excerpt, " ")
-	}
-	return line
-}
-
-// retryAfter reads Retry-After, as seconds or as a date. It is zero if absent or malformed.
-func retryAfter(header http.Header) time.Duration {
-	value := header.Get("Retry-After")
-	if seconds, err := strconv.ParseFloat(value, 64); err == nil && seconds > 0 {
-		return time.Duration(min(seconds, maxRetryAfter.Seconds()) * float64(time.Second))
-	}
-	at, err := http.ParseTime(value)
-	if err != nil {
-		return 0
-	}
-	// The date is by the endpoint's clock, which need not agree with ours.
-	now, err := http.ParseTime(header.Get("Date"))
-	if err != nil {
-		now = time.Now()
-	}
-	return min(max(at.Sub(now), 0), maxRetryAfter)
-}

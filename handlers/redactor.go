@@ -2,17 +2,16 @@ package handlers
 
 import (
 	"bytes"
-	"context"
 	"encoding/base64"
 	"fmt"
 	"html"
 	"net/url"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf16"
-
-	"github.com/pgdue/pgdue/scheduler"
+	"unicode/utf8"
 )
 
 const (
@@ -38,13 +37,13 @@ type hiddenText struct {
 	anchor []byte
 }
 
-// hide masks text, however it is escaped for a URL, JSON or HTML.
+// hide masks text, however it is escaped for a URL, JSON, HTML or a Go error.
 func (r *redactor) hide(text, mask string) {
 	if text == "" || slices.ContainsFunc(r.hidden, func(h hiddenText) bool { return h.text == text }) {
 		return
 	}
 	var pattern strings.Builder
-	for _, char := range text {
+	for char := range strings.SplitSeq(text, "") {
 		pattern.WriteString(spellings(char))
 	}
 	entry := hiddenText{text: text, mask: []byte(mask), pattern: regexp.MustCompile(pattern.String())}
@@ -58,12 +57,12 @@ func (r *redactor) hide(text, mask string) {
 	slices.SortStableFunc(r.hidden, func(a, b hiddenText) int { return len(b.text) - len(a.text) })
 }
 
-// spellings returns a pattern for the ways in which encoders write char.
-func spellings(char rune) string {
-	literal := string(char)
+// spellings returns a pattern for the ways in which encoders write a character, or a byte that is none.
+func spellings(literal string) string {
 	if alphanumerics.MatchString(literal) {
 		return literal
 	}
+	char, _ := utf8.DecodeRuneInString(literal)
 	var percent, unicode strings.Builder
 	for _, b := range []byte(literal) {
 		fmt.Fprintf(&percent, "%%%02x", b)
@@ -71,9 +70,11 @@ func spellings(char rune) string {
 	for _, unit := range utf16.AppendRune(nil, char) {
 		fmt.Fprintf(&unicode, `\\u%04x`, unit)
 	}
-	entity := fmt.Sprintf("&#0*%d;|&#x0*%x;|%s", char, char, regexp.QuoteMeta(html.EscapeString(literal)))
-	other := map[rune]string{' ': `|\+`, '+': `| `, '"': `|&quot;`, '\n': `|\\n`, '\t': `|\\t`}[char]
-	return fmt.Sprintf(`(?i:%s|%s|%s%s|\\?%s)`, &percent, &unicode, entity, other, regexp.QuoteMeta(literal))
+	entity := fmt.Sprintf("&#0*%d;|&#x0*%x;|%s", char, char, regexp.QuoteMeta(html.EscapeString(string(char))))
+	quoted := strconv.QuoteToASCII(literal)
+	other := map[rune]string{' ': `|\+`, '+': `| `, '"': `|&quot;`, '\'': `|&apos;`}[char]
+	return fmt.Sprintf(`(?i:%s|%s|%s|%s%s|\\?%s)`,
+		&percent, &unicode, entity, regexp.QuoteMeta(quoted[1:len(quoted)-1]), other, regexp.QuoteMeta(string(char)))
 }
 
 // hideWithParts also masks the pieces in which a secret can come back: one key of several, the
@@ -131,31 +132,3 @@ func (r *redactor) redactPrefix(text []byte) []byte {
 	text = r.redact(text)
 	return text[:max(0, len(text)-longestEscape*len(r.hidden[0].text))]
 }
-
-// redacted keeps secrets out of all that an action hands back.
-type redacted struct {
-	scheduler.Action
-	redactor *redactor
-}
-
-func (a redacted) Deliver(ctx context.Context, d *scheduler.Delivery) ([]byte, error) {
-	defer func() {
-		if value := recover(); value != nil {
-			panic(string(a.redactor.redact(fmt.Append(nil, value))))
-		}
-	}()
-	result, err := a.Action.Deliver(ctx, d)
-	if err != nil {
-		err = &redactedError{message: string(a.redactor.redact([]byte(err.Error()))), cause: err}
-	}
-	return a.redactor.redact(result), err
-}
-
-// redactedError keeps its cause, which carries the answer.
-type redactedError struct {
-	message string
-	cause   error
-}
-
-func (e *redactedError) Error() string { return e.message }
-func (e *redactedError) Unwrap() error { return e.cause }
