@@ -3,7 +3,6 @@ package scheduler_test
 import (
 	"testing"
 
-	"github.com/pgdue/pgdue/internal/migrate"
 	"github.com/pgdue/pgdue/internal/pgtest"
 )
 
@@ -98,7 +97,7 @@ func TestNoLookalikeOfABuiltInIsEverRun(t *testing.T) {
 		CREATE TYPE state AS ENUM ('unpaid', 'paid', 'cancelled'); CREATE DOMAIN code AS varchar(10); CREATE DOMAIN email AS citext`)
 	app.Exec(trappedShop)
 	app.Exec(plantLookalikes)
-	app.Exec(`SELECT pg_temp.plant($1)`, allSQL(t))
+	app.Exec(`SELECT pg_temp.plant($1)`, migrationScript(t))
 	app.Commit()
 	app.Refuses("a look-alike ran", `SELECT unnest('{}'::due._run[])`)
 	app.Refuses("a look-alike ran", `SELECT 'paid'::state = 'paid'::state`)
@@ -123,15 +122,6 @@ remind|skipped|3
 send|done|early early`, `SELECT handler, outcome, string_agg(key, ' ' ORDER BY key) FROM due.history
 		WHERE outcome <> 'withdrawn' GROUP BY 1, 2 ORDER BY 1, 2`)
 	app.Want("4|f", `SELECT count(*), (SELECT is_called FROM public.sprung) FROM public.journal`)
-}
-
-func allSQL(t *testing.T) string {
-	t.Helper()
-	script, err := migrate.SQL(0)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return script
 }
 
 // Those that are left out name nothing but due's own objects and pg_catalog's, with their schemas.

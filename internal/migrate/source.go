@@ -12,7 +12,7 @@ import (
 )
 
 // beginSQL opens a migration. At a stricter level, a caller that waited for the lock would miss what
-// its holder did. Views and triggers keep the functions that the path gave them when they were made.
+// its holder did. The path keeps other roles' functions from standing in for built-in ones.
 const beginSQL = "BEGIN ISOLATION LEVEL READ COMMITTED;\nSET LOCAL search_path = pg_catalog, pg_temp;\n"
 
 // createSchema looks first, since IF NOT EXISTS needs rights on the database even when it does nothing.

@@ -11,12 +11,14 @@ import (
 
 const output = "migrations/00005_functions.sql"
 
-// Bodies are not checked, so that a function may call one from a later file.
+// Bodies are not checked, so that a function may call one from a later file. Views and triggers
+// keep the functions that the path gave them, so it is fixed here too, for those who run goose themselves.
 const header = `-- Code generated from sql/functions by "go generate ./sql/". DO NOT EDIT.
 
 -- +goose Up
 -- +goose StatementBegin
 SET LOCAL check_function_bodies = off;
+SET LOCAL search_path = pg_catalog, pg_temp;
 `
 
 // CASCADE also takes the triggers on the application's tables. No table depends on a function.
@@ -26,6 +28,7 @@ REVOKE ALL ON ALL ROUTINES IN SCHEMA due FROM PUBLIC;
 
 -- +goose Down
 -- +goose StatementBegin
+SET LOCAL search_path = pg_catalog, pg_temp;
 DO $$
 DECLARE
     command text;
