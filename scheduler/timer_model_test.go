@@ -23,10 +23,14 @@ const modelSchema = `
 		('renew', 'remind', 'items', 'id', '{open,closed}', NULL, 'note');
 	INSERT INTO due.timers (handler, delay, since_column) VALUES ('close', '1 hour', NULL), ('sweep', '2 hours', NULL), ('renew', '0', 'ends_at')`
 
+const shelves = `PARTITION BY LIST (shelf);
+	CREATE TABLE shelf0 PARTITION OF items FOR VALUES IN (0); CREATE TABLE shelf1 PARTITION OF items FOR VALUES IN (1)`
+
 var modelTables = map[string]string{
-	"plain": `PRIMARY KEY (id))`,
-	"partitioned": `PRIMARY KEY (id, shelf)) PARTITION BY LIST (shelf);
-		CREATE TABLE shelf0 PARTITION OF items FOR VALUES IN (0); CREATE TABLE shelf1 PARTITION OF items FOR VALUES IN (1)`,
+	"plain":                      `PRIMARY KEY (id))`,
+	"deferrable":                 `PRIMARY KEY (id) DEFERRABLE)`,
+	"partitioned":                `PRIMARY KEY (id, shelf)) ` + shelves,
+	"partitioned and deferrable": `PRIMARY KEY (id, shelf) DEFERRABLE) ` + shelves,
 }
 
 // item is a row, and the "since" of each task that it should have.

@@ -1,8 +1,8 @@
 -- The application's DELETE and TRUNCATE of tasks, which withdraw them.
 
 -- due._settle writes its own history, and says so in a setting; another gives a withdrawal's reason. Only an admin may
--- set them, which this tests with the caller's rights just before "withdraw" fires.
--- A WHEN would be parsed anew by each statement, at five times the cost.
+-- set them, which this tests with the caller's rights. Triggers fire in the order of their names, so "withdraw" comes next.
+-- A WHEN on that would cost far more, since each statement parses it anew. Names in full spare this a SET clause.
 CREATE FUNCTION due._vet_settling() RETURNS trigger
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -19,9 +19,9 @@ CREATE TRIGGER vet AFTER DELETE ON due.tasks
 CREATE FUNCTION due._record_withdrawals() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    at     timestamptz := clock_timestamp();
-    reason text := coalesce(nullif(current_setting('due.withdrawal', true), ''), 'deleted by ' || session_user);
-    any_follows boolean;
+    at       timestamptz := clock_timestamp();
+    reason   text := coalesce(nullif(current_setting('due.withdrawal', true), ''), 'deleted by ' || session_user);
+    followed boolean;
 BEGIN
     IF current_setting('due.settling', true) = 'on' THEN
         RETURN NULL;
@@ -36,7 +36,7 @@ BEGIN
     FROM deleted;
 
     -- Paying an order with timers comes through here, and mostly nothing follows a withdrawal.
-    SELECT true INTO any_follows FROM deleted WHERE idempotency_key IS NOT NULL
+    SELECT true INTO followed FROM deleted WHERE idempotency_key IS NOT NULL
     UNION ALL SELECT true FROM due.handlers WHERE ordered
     UNION ALL SELECT true FROM due.subscriptions WHERE topic LIKE 'due.%.withdrawn';
     IF NOT FOUND THEN

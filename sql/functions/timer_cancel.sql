@@ -31,7 +31,7 @@ BEGIN
             'due._follow_cancel(%1$s, %2$L, pg_catalog.array_agg(_key%1$s) FILTER (WHERE _was%1$s IS NULL), '
             'pg_catalog.array_agg(%3$s) FILTER (WHERE _since%1$s IS NOT NULL AND _since%1$s IS DISTINCT FROM _was%1$s))',
             id, format('status is %L', h.set_status),
-            due._write_source(timer.t, '_key' || id, '_was' || id, '_key' || id, '_since' || id));
+            due._write_source(timer.t, '_key' || id, '_was' || id, '_key' || id, '_since' || id, 'false'));
     END LOOP;
 
     IF NOT FOUND OR NOT due._can_follow_as_set(h) THEN

@@ -64,11 +64,24 @@ END $$;
 CREATE FUNCTION due._following_source(timers due.timers[], h due.handlers) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    ids   integer[] := ARRAY(SELECT _id FROM unnest(timers));
+    ids    integer[] := ARRAY(SELECT _id FROM unnest(timers));
+    shared boolean := due._key_is_deferrable(h);
     -- An updated row may find a task left over, and so may a new one whose partition was truncated unseen.
-    fresh text := CASE WHEN due._is_partitioned(h._target) THEN 'false' ELSE 'TG_OP = ''INSERT''' END;
-    moves text;
-    leave text := format($sql$
+    fresh  text := CASE WHEN due._is_partitioned(h._target) THEN 'false' ELSE 'TG_OP = ''INSERT''' END;
+    moves  text;
+    leave  text;
+BEGIN
+    SELECT string_agg(format('since_%s := due._move(%s);', t._id, w), ' '),
+           string_agg(format(E'\n        PERFORM due._disarm(ARRAY[_timer], ARRAY[old_key], reason, id) FROM due._task_before(%s) WHERE id IS NOT NULL;', w), '')
+    INTO moves, leave
+    FROM unnest(timers) AS t,
+         due._write_source(t, 'old_key', 'old_since', 'key_' || ids[1], 'since',
+                           CASE WHEN shared THEN 'TG_OP <> ''INSERT'' AND age(old.xmin) > 0' ELSE 'false' END) AS w;
+
+    IF shared THEN
+        fresh := 'old_since IS NULL'; -- Any other task under the key is another row's, so a row that leaves takes only its own.
+    ELSE
+        leave := format($sql$
         IF old_key <> left_key OR reason <> left_reason THEN
             unused := due._disarm(leaving, ARRAY[left_key], left_reason);
             leaving := NULL;
@@ -76,9 +89,7 @@ DECLARE
         leaving := leaving || %L::integer[];
         left_key := old_key;
         left_reason := reason;$sql$, ids);
-BEGIN
-    SELECT string_agg(format('since_%s := due._move(%s);', t._id, due._write_source(t, 'old_key', 'old_since', 'key_' || ids[1], 'since')), ' ')
-    INTO moves FROM unnest(timers) AS t;
+    END IF;
     RETURN format($sql$
     IF since IS NOT NULL THEN
         IF %s THEN
@@ -162,16 +173,19 @@ END $$;
 
 -- Tells a row that moved to another partition from one that was deleted. It reads the table, which
 -- may run its owner's code, so unlike the main function it has only the rights of the writer.
+-- It takes the key's operator without the cast, which would rule out the index once the column's type changed.
 CREATE FUNCTION due._probe_source(target text) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT format($sql$
 BEGIN
-    PERFORM set_config('due.key_remains', EXISTS (SELECT FROM %s AS remaining WHERE %s = %s)::text, true);
+    PERFORM set_config('due.key_remains', EXISTS (SELECT FROM %s AS remaining WHERE %s)::text, true);
     RETURN NULL;
 EXCEPTION WHEN OTHERS THEN
     PERFORM set_config('due.key_remains', 'false', true);
     RETURN NULL;
 END
-$sql$, to_regclass(target), due._field('remaining.', name), due._field('old.', name))
-    FROM coalesce((SELECT (due._target_key(h)).name FROM due._timers_on(target), due._timer_flaw(t, h) WHERE flaw IS NULL LIMIT 1), 'ctid') AS name -- with every timer broken there is no key, and nobody reads the answer
+$sql$, to_regclass(target), coalesce(
+        (SELECT concat_ws(' ', due._field('remaining.', name), substring(equals FROM '^.* (OPERATOR[(].*)$'), due._field('old.', name))
+         FROM (SELECT h FROM due._timers_on(target), due._timer_flaw(t, h) WHERE flaw IS NULL LIMIT 1) AS working, due._target_key(h)),
+        'false')) -- With every timer broken there is no key, and nobody reads the answer.
 $$;

@@ -29,8 +29,8 @@ LANGUAGE sql STABLE AS $$
     SELECT current_setting('transaction_isolation') <> 'read committed' OR current_setting('lock_timeout') <> '0'
 $$;
 
--- Null keys are all keys. Tasks are found by key alone, since a fallback may have taken one over.
-CREATE FUNCTION due._delete_timer_tasks(timers integer[], keys text[], why text) RETURNS boolean
+-- Null keys are all keys, and a null task is all of theirs. The handler is no guide, since a fallback may have taken a task over.
+CREATE FUNCTION due._delete_timer_tasks(timers integer[], keys text[], why text, task bigint DEFAULT NULL) RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
@@ -39,30 +39,31 @@ BEGIN
     IF keys IS NULL THEN
         DELETE FROM due.tasks WHERE _timer = ANY (timers);
     ELSE
-        DELETE FROM due.tasks WHERE key = ANY (keys COLLATE "C") AND _timer = ANY (timers);
+        DELETE FROM due.tasks WHERE key = ANY (keys COLLATE "C") AND _timer = ANY (timers) AND (task IS NULL OR id = task);
     END IF;
     why := set_config('due.withdrawal', '', true);
     RETURN FOUND;
 END $$;
 
-CREATE FUNCTION due._disarm(timers integer[], keys text[], why text) RETURNS boolean
+CREATE FUNCTION due._disarm(timers integer[], keys text[], why text, task bigint DEFAULT NULL) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT due._may_collide() THEN
-        RETURN due._delete_timer_tasks(timers, keys, why);
+        RETURN due._delete_timer_tasks(timers, keys, why, task);
     ELSIF keys IS NULL THEN
         -- TRUNCATE also takes the rows that its snapshot cannot see.
         PERFORM due._recall(timers, keys, why);
     END IF;
     BEGIN
-        RETURN due._delete_timer_tasks(timers, keys, why);
+        RETURN due._delete_timer_tasks(timers, keys, why, task);
     EXCEPTION WHEN serialization_failure OR lock_not_available OR deadlock_detected THEN
         PERFORM due._recall(timers, keys, why);
         RETURN true;
     END;
 END $$;
 
--- The task that stands for the row as it was. Where rows swap keys, one that has just moved comes last.
+-- The task that stands for the row as it was. Where rows share a key, a task that came to it later is
+-- more likely another's, and surely so if this transaction put it there before it wrote the row.
 CREATE FUNCTION due._task_before(w due._write) RETURNS due.tasks
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
@@ -70,7 +71,8 @@ BEGIN
     RETURN (SELECT t FROM due.tasks t
             WHERE key = CASE WHEN w.old_since IS NULL THEN w.key ELSE w.old_key END AND _timer = w.timer
               AND (NOT w.by_column OR _since = coalesce(w.old_since, _since)) AND NOT due._is_recalled(_timer, key, id)
-            ORDER BY _renewed_at NULLS FIRST LIMIT 1);
+              AND NOT (w.untouched AND age(xmin) <= 0 AND coalesce(_renewed_at, created_at) >= now())
+            ORDER BY coalesce(_renewed_at, created_at), id LIMIT 1);
 END $$;
 
 -- A new deadline starts afresh. A new key alone changes nothing else.

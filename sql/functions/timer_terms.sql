@@ -69,7 +69,7 @@ BEGIN
 END $$;
 
 -- SQL over the columns of a row whose name, with its dot, is "prefix". Raises if the timer does
--- not fit its table. "fits" must hold before "since" is evaluated with the owner's rights.
+-- not fit its table. "fits", if there is one, must hold before "since" is evaluated with the owner's rights.
 CREATE FUNCTION due._timer_terms(t due.timers, h due.handlers, prefix text,
                                  OUT key_column text, OUT key text, OUT since text, OUT reason text, OUT fits text, OUT columns text[])
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -111,11 +111,11 @@ BEGIN
                          $sql$'status is ' || CASE WHEN %1$s IS NULL THEN 'null' ELSE quote_literal(concat(%1$s)) END$sql$, status) END);
 END $$;
 
--- SQL for a due._write, from SQL for its last four fields.
-CREATE FUNCTION due._write_source(t due.timers, old_key text, old_since text, key text, since text) RETURNS text
+-- SQL for a due._write, from SQL for its last five fields.
+CREATE FUNCTION due._write_source(t due.timers, old_key text, old_since text, key text, since text, untouched text) RETURNS text
 LANGUAGE sql STABLE SET intervalstyle = iso_8601 AS $$
-    SELECT format('ROW(%s, %L, %L, %L, %L, %s, %s, %s, %s)::due._write',
-                  t._id, t.handler, t.delay, t.timezone, t.since_column IS NOT NULL, old_key, old_since, key, since)
+    SELECT format('ROW(%s, %L, %L, %L, %L, %s, %s, %s, %s, %s)::due._write',
+                  t._id, t.handler, t.delay, t.timezone, t.since_column IS NOT NULL, old_key, old_since, key, since, untouched)
 $$;
 
 -- SQL for the columns that due._arm_statement takes.

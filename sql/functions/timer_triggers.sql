@@ -29,12 +29,12 @@ DECLARE
     made   record;
 BEGIN
     FOR made IN
-        SELECT name AS name, 'DEFINER' AS security, due._trigger_source(target) AS body
+        SELECT name AS name, 'SECURITY DEFINER' AS options, due._trigger_source(target) AS body
         UNION ALL
-        SELECT name || '_probe', 'INVOKER', due._probe_source(target) WHERE owner IS NOT NULL
+        SELECT name || '_probe', 'SET enable_seqscan = off SET jit = off', due._probe_source(target) WHERE owner IS NOT NULL
     LOOP
-        EXECUTE format('CREATE OR REPLACE FUNCTION due.%I() RETURNS trigger LANGUAGE plpgsql SECURITY %s '
-                       'SET search_path = pg_catalog, pg_temp AS %L', made.name, made.security, made.body);
+        EXECUTE format('CREATE OR REPLACE FUNCTION due.%I() RETURNS trigger LANGUAGE plpgsql %s '
+                       'SET search_path = pg_catalog, pg_temp AS %L', made.name, made.options, made.body);
         EXECUTE format('REVOKE ALL ON FUNCTION due.%I FROM PUBLIC', made.name);
         EXECUTE format('GRANT EXECUTE ON FUNCTION due.%I TO %s', made.name, concat_ws(', ', quote_ident(definer), owner));
     END LOOP;
@@ -68,13 +68,16 @@ DECLARE
     attached record;
 BEGIN
     SELECT count(*) AS triggers, bool_and(tgenabled IN ('O', 'A')) AS enabled, min(prosrc) FILTER (WHERE tgname = name::name) AS body,
+           min(prosrc) FILTER (WHERE tgname = ('_' || name)::name) AS probe,
            bool_and(relkind = 'r' OR has_function_privilege(relowner, tgfoid, 'EXECUTE')) AS granted
     INTO attached
     FROM pg_catalog.pg_trigger JOIN pg_catalog.pg_proc p ON p.oid = tgfoid JOIN pg_catalog.pg_class c ON c.oid = tgrelid
-    WHERE tgrelid = to_regclass(target) AND tgname IN (name::name, (name || '_insert')::name, (name || '_truncate')::name);
-    RETURN CASE WHEN attached.triggers < 3 THEN 'missing'
+    WHERE tgrelid = to_regclass(target)
+      AND tgname IN (name::name, (name || '_insert')::name, (name || '_truncate')::name, ('_' || name)::name);
+    RETURN CASE WHEN attached.triggers < 3 + due._is_partitioned(target)::integer THEN 'missing'
                 WHEN NOT attached.enabled THEN 'disabled'
-                WHEN NOT attached.granted OR attached.body <> due._trigger_source(target) THEN 'outdated'
+                WHEN NOT attached.granted OR attached.body <> due._trigger_source(target)
+                  OR attached.probe IS NOT NULL AND attached.probe <> due._probe_source(target) THEN 'outdated'
                 ELSE 'current' END;
 END $$;
 

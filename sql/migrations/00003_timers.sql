@@ -9,6 +9,7 @@ CREATE TABLE due.timers (
     problem      text,
     _id          integer GENERATED ALWAYS AS IDENTITY CONSTRAINT timers_id UNIQUE,
     _seen        text, -- the catalog's fingerprint when upkeep last examined the timer
+    _key         text[], -- the primary key that its tasks go by; see due._primary_key
     CONSTRAINT timers_pkey PRIMARY KEY (handler, delay)
 );
 
@@ -48,7 +49,8 @@ CREATE TYPE due._write AS (
     old_key   text COLLATE "C",
     old_since timestamptz,
     key       text COLLATE "C",
-    since     timestamptz
+    since     timestamptz,
+    untouched boolean -- true if rows may share a key, and the transaction had not written this one before
 );
 
 -- +goose Down

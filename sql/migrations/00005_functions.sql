@@ -106,6 +106,7 @@ BEGIN
     would_arm := 0;
     already_due := 0;
     FOR t IN SELECT * FROM due.timers timer WHERE timer.handler = h.name LOOP
+        PERFORM due._follow_key(t, h) WHERE apply;
         DELETE FROM due._misses WHERE timer = t._id AND apply;
         counted := due._arm_unarmed(t, h, NULL, apply);
         would_arm := would_arm + counted.armed;
@@ -2549,8 +2550,8 @@ END $$;
 -- The application's DELETE and TRUNCATE of tasks, which withdraw them.
 
 -- due._settle writes its own history, and says so in a setting; another gives a withdrawal's reason. Only an admin may
--- set them, which this tests with the caller's rights just before "withdraw" fires.
--- A WHEN would be parsed anew by each statement, at five times the cost.
+-- set them, which this tests with the caller's rights. Triggers fire in the order of their names, so "withdraw" comes next.
+-- A WHEN on that would cost far more, since each statement parses it anew. Names in full spare this a SET clause.
 CREATE FUNCTION due._vet_settling() RETURNS trigger
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -2567,9 +2568,9 @@ CREATE TRIGGER vet AFTER DELETE ON due.tasks
 CREATE FUNCTION due._record_withdrawals() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    at     timestamptz := clock_timestamp();
-    reason text := coalesce(nullif(current_setting('due.withdrawal', true), ''), 'deleted by ' || session_user);
-    any_follows boolean;
+    at       timestamptz := clock_timestamp();
+    reason   text := coalesce(nullif(current_setting('due.withdrawal', true), ''), 'deleted by ' || session_user);
+    followed boolean;
 BEGIN
     IF current_setting('due.settling', true) = 'on' THEN
         RETURN NULL;
@@ -2584,7 +2585,7 @@ BEGIN
     FROM deleted;
 
     -- Paying an order with timers comes through here, and mostly nothing follows a withdrawal.
-    SELECT true INTO any_follows FROM deleted WHERE idempotency_key IS NOT NULL
+    SELECT true INTO followed FROM deleted WHERE idempotency_key IS NOT NULL
     UNION ALL SELECT true FROM due.handlers WHERE ordered
     UNION ALL SELECT true FROM due.subscriptions WHERE topic LIKE 'due.%.withdrawn';
     IF NOT FOUND THEN
@@ -2801,7 +2802,7 @@ BEGIN
             'due._follow_cancel(%1$s, %2$L, pg_catalog.array_agg(_key%1$s) FILTER (WHERE _was%1$s IS NULL), '
             'pg_catalog.array_agg(%3$s) FILTER (WHERE _since%1$s IS NOT NULL AND _since%1$s IS DISTINCT FROM _was%1$s))',
             id, format('status is %L', h.set_status),
-            due._write_source(timer.t, '_key' || id, '_was' || id, '_key' || id, '_since' || id));
+            due._write_source(timer.t, '_key' || id, '_was' || id, '_key' || id, '_since' || id, 'false'));
     END LOOP;
 
     IF NOT FOUND OR NOT due._can_follow_as_set(h) THEN
@@ -2900,8 +2901,13 @@ BEGIN
     -- Then the cancel that follows leaves this timer nothing to withdraw.
     PERFORM set_config('due.spent_timer', CASE WHEN all_own THEN own::text ELSE '' END, true);
 
-    FOR t IN SELECT * FROM due.timers WHERE handler = h.name AND since_column IS NOT NULL LOOP
-        IF (due._timer_flaw(t, h)).flaw IS NULL THEN
+    FOR t IN SELECT * FROM due.timers WHERE handler = h.name LOOP
+        IF due._key_moved(t._key, due._primary_key(h)) THEN
+            -- Upkeep is about to withdraw these.
+            unknown := unknown || ARRAY(SELECT id FROM due.tasks WHERE ctid = ANY (tids) AND _timer = t._id);
+        ELSIF t.since_column IS NULL THEN
+            CONTINUE;
+        ELSIF (due._timer_flaw(t, h)).flaw IS NULL THEN
             EXECUTE format('SELECT ARRAY(SELECT id FROM due.tasks AS _task WHERE ctid = ANY ($1) AND _timer = $2 AND NOT %s)',
                            due._deadline_test(t, h)) INTO moved USING tids, t._id;
             stale := stale || moved;
@@ -2923,6 +2929,46 @@ BEGIN
                              'later', 'its timer cannot read the row''s deadline', NULL, NULL)::due._run
                     ELSE run END
         FROM (SELECT unnest(runs) AS run) AS listed);
+END $$;
+
+-- functions/timer_keys.sql
+
+-- What a timer must know of its table's key.
+
+-- True if two rows may share a key for a while.
+CREATE FUNCTION due._key_is_deferrable(h due.handlers) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT bool_or(NOT indimmediate)
+    FROM pg_catalog.pg_index JOIN pg_catalog.pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
+    WHERE indrelid = to_regclass(h._target) AND attname = (due._target_key(h)).name::name
+$$;
+
+-- The table, name and number of the primary key's column, where the handler goes by that.
+CREATE FUNCTION due._primary_key(h due.handlers) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT ARRAY[h._target, attname::text, attnum::text]
+            FROM pg_catalog.pg_index JOIN pg_catalog.pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
+            WHERE h.key_column IS NULL AND indrelid = to_regclass(h._target) AND indisprimary AND indnkeyatts = 1);
+END $$;
+
+-- A renamed column keeps its number. One that was restored, or that a wider copy replaced, keeps its name.
+CREATE FUNCTION due._key_moved(was text[], key text[]) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT was[1] = key[1] AND was[2] <> key[2] AND was[3] <> key[3]
+$$;
+
+-- Once another column is the primary key, the keys of waiting tasks name other rows, or none.
+CREATE FUNCTION due._follow_key(t due.timers, h due.handlers) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    key text[] := due._primary_key(h);
+    why constant text := 'another column became the primary key';
+BEGIN
+    IF due._key_moved(t._key, key) THEN
+        PERFORM due._disarm(ARRAY[t._id], NULL, why), due._miss(t._id, why);
+    END IF;
+    UPDATE due.timers SET _key = key WHERE _id = t._id AND _key IS DISTINCT FROM key;
 END $$;
 
 -- functions/timer_problems.sql
@@ -2969,10 +3015,12 @@ DECLARE
     timer   record;
     said    text;
 BEGIN
-    FOR timer IN SELECT t, unfit.* FROM due._timers_on(target), due._timer_flaw(t, h) AS unfit LOOP
+    FOR timer IN SELECT t, h, unfit.* FROM due._timers_on(target), due._timer_flaw(t, h) AS unfit LOOP
         -- The trigger compares text, and so does not notice a status that no longer fits its column.
         IF timer.state LIKE '22%' THEN
             PERFORM due._miss((timer.t)._id, timer.flaw);
+        ELSIF timer.flaw IS NULL THEN
+            PERFORM due._follow_key(timer.t, timer.h);
         END IF;
         said := nullif(concat_ws('; ', coalesce(timer.flaw, trouble), (
             SELECT format('rows written meanwhile were missed (%s); run SELECT * FROM due.backfill(%L, apply => true)', reason, (timer.t).handler)
@@ -3152,11 +3200,24 @@ END $$;
 CREATE FUNCTION due._following_source(timers due.timers[], h due.handlers) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    ids   integer[] := ARRAY(SELECT _id FROM unnest(timers));
+    ids    integer[] := ARRAY(SELECT _id FROM unnest(timers));
+    shared boolean := due._key_is_deferrable(h);
     -- An updated row may find a task left over, and so may a new one whose partition was truncated unseen.
-    fresh text := CASE WHEN due._is_partitioned(h._target) THEN 'false' ELSE 'TG_OP = ''INSERT''' END;
-    moves text;
-    leave text := format($sql$
+    fresh  text := CASE WHEN due._is_partitioned(h._target) THEN 'false' ELSE 'TG_OP = ''INSERT''' END;
+    moves  text;
+    leave  text;
+BEGIN
+    SELECT string_agg(format('since_%s := due._move(%s);', t._id, w), ' '),
+           string_agg(format(E'\n        PERFORM due._disarm(ARRAY[_timer], ARRAY[old_key], reason, id) FROM due._task_before(%s) WHERE id IS NOT NULL;', w), '')
+    INTO moves, leave
+    FROM unnest(timers) AS t,
+         due._write_source(t, 'old_key', 'old_since', 'key_' || ids[1], 'since',
+                           CASE WHEN shared THEN 'TG_OP <> ''INSERT'' AND age(old.xmin) > 0' ELSE 'false' END) AS w;
+
+    IF shared THEN
+        fresh := 'old_since IS NULL'; -- Any other task under the key is another row's, so a row that leaves takes only its own.
+    ELSE
+        leave := format($sql$
         IF old_key <> left_key OR reason <> left_reason THEN
             unused := due._disarm(leaving, ARRAY[left_key], left_reason);
             leaving := NULL;
@@ -3164,9 +3225,7 @@ DECLARE
         leaving := leaving || %L::integer[];
         left_key := old_key;
         left_reason := reason;$sql$, ids);
-BEGIN
-    SELECT string_agg(format('since_%s := due._move(%s);', t._id, due._write_source(t, 'old_key', 'old_since', 'key_' || ids[1], 'since')), ' ')
-    INTO moves FROM unnest(timers) AS t;
+    END IF;
     RETURN format($sql$
     IF since IS NOT NULL THEN
         IF %s THEN
@@ -3250,18 +3309,21 @@ END $$;
 
 -- Tells a row that moved to another partition from one that was deleted. It reads the table, which
 -- may run its owner's code, so unlike the main function it has only the rights of the writer.
+-- It takes the key's operator without the cast, which would rule out the index once the column's type changed.
 CREATE FUNCTION due._probe_source(target text) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT format($sql$
 BEGIN
-    PERFORM set_config('due.key_remains', EXISTS (SELECT FROM %s AS remaining WHERE %s = %s)::text, true);
+    PERFORM set_config('due.key_remains', EXISTS (SELECT FROM %s AS remaining WHERE %s)::text, true);
     RETURN NULL;
 EXCEPTION WHEN OTHERS THEN
     PERFORM set_config('due.key_remains', 'false', true);
     RETURN NULL;
 END
-$sql$, to_regclass(target), due._field('remaining.', name), due._field('old.', name))
-    FROM coalesce((SELECT (due._target_key(h)).name FROM due._timers_on(target), due._timer_flaw(t, h) WHERE flaw IS NULL LIMIT 1), 'ctid') AS name -- with every timer broken there is no key, and nobody reads the answer
+$sql$, to_regclass(target), coalesce(
+        (SELECT concat_ws(' ', due._field('remaining.', name), substring(equals FROM '^.* (OPERATOR[(].*)$'), due._field('old.', name))
+         FROM (SELECT h FROM due._timers_on(target), due._timer_flaw(t, h) WHERE flaw IS NULL LIMIT 1) AS working, due._target_key(h)),
+        'false')) -- With every timer broken there is no key, and nobody reads the answer.
 $$;
 
 -- functions/timer_tasks.sql
@@ -3297,8 +3359,8 @@ LANGUAGE sql STABLE AS $$
     SELECT current_setting('transaction_isolation') <> 'read committed' OR current_setting('lock_timeout') <> '0'
 $$;
 
--- Null keys are all keys. Tasks are found by key alone, since a fallback may have taken one over.
-CREATE FUNCTION due._delete_timer_tasks(timers integer[], keys text[], why text) RETURNS boolean
+-- Null keys are all keys, and a null task is all of theirs. The handler is no guide, since a fallback may have taken a task over.
+CREATE FUNCTION due._delete_timer_tasks(timers integer[], keys text[], why text, task bigint DEFAULT NULL) RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
@@ -3307,30 +3369,31 @@ BEGIN
     IF keys IS NULL THEN
         DELETE FROM due.tasks WHERE _timer = ANY (timers);
     ELSE
-        DELETE FROM due.tasks WHERE key = ANY (keys COLLATE "C") AND _timer = ANY (timers);
+        DELETE FROM due.tasks WHERE key = ANY (keys COLLATE "C") AND _timer = ANY (timers) AND (task IS NULL OR id = task);
     END IF;
     why := set_config('due.withdrawal', '', true);
     RETURN FOUND;
 END $$;
 
-CREATE FUNCTION due._disarm(timers integer[], keys text[], why text) RETURNS boolean
+CREATE FUNCTION due._disarm(timers integer[], keys text[], why text, task bigint DEFAULT NULL) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT due._may_collide() THEN
-        RETURN due._delete_timer_tasks(timers, keys, why);
+        RETURN due._delete_timer_tasks(timers, keys, why, task);
     ELSIF keys IS NULL THEN
         -- TRUNCATE also takes the rows that its snapshot cannot see.
         PERFORM due._recall(timers, keys, why);
     END IF;
     BEGIN
-        RETURN due._delete_timer_tasks(timers, keys, why);
+        RETURN due._delete_timer_tasks(timers, keys, why, task);
     EXCEPTION WHEN serialization_failure OR lock_not_available OR deadlock_detected THEN
         PERFORM due._recall(timers, keys, why);
         RETURN true;
     END;
 END $$;
 
--- The task that stands for the row as it was. Where rows swap keys, one that has just moved comes last.
+-- The task that stands for the row as it was. Where rows share a key, a task that came to it later is
+-- more likely another's, and surely so if this transaction put it there before it wrote the row.
 CREATE FUNCTION due._task_before(w due._write) RETURNS due.tasks
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
@@ -3338,7 +3401,8 @@ BEGIN
     RETURN (SELECT t FROM due.tasks t
             WHERE key = CASE WHEN w.old_since IS NULL THEN w.key ELSE w.old_key END AND _timer = w.timer
               AND (NOT w.by_column OR _since = coalesce(w.old_since, _since)) AND NOT due._is_recalled(_timer, key, id)
-            ORDER BY _renewed_at NULLS FIRST LIMIT 1);
+              AND NOT (w.untouched AND age(xmin) <= 0 AND coalesce(_renewed_at, created_at) >= now())
+            ORDER BY coalesce(_renewed_at, created_at), id LIMIT 1);
 END $$;
 
 -- A new deadline starts afresh. A new key alone changes nothing else.
@@ -3487,7 +3551,7 @@ BEGIN
 END $$;
 
 -- SQL over the columns of a row whose name, with its dot, is "prefix". Raises if the timer does
--- not fit its table. "fits" must hold before "since" is evaluated with the owner's rights.
+-- not fit its table. "fits", if there is one, must hold before "since" is evaluated with the owner's rights.
 CREATE FUNCTION due._timer_terms(t due.timers, h due.handlers, prefix text,
                                  OUT key_column text, OUT key text, OUT since text, OUT reason text, OUT fits text, OUT columns text[])
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -3529,11 +3593,11 @@ BEGIN
                          $sql$'status is ' || CASE WHEN %1$s IS NULL THEN 'null' ELSE quote_literal(concat(%1$s)) END$sql$, status) END);
 END $$;
 
--- SQL for a due._write, from SQL for its last four fields.
-CREATE FUNCTION due._write_source(t due.timers, old_key text, old_since text, key text, since text) RETURNS text
+-- SQL for a due._write, from SQL for its last five fields.
+CREATE FUNCTION due._write_source(t due.timers, old_key text, old_since text, key text, since text, untouched text) RETURNS text
 LANGUAGE sql STABLE SET intervalstyle = iso_8601 AS $$
-    SELECT format('ROW(%s, %L, %L, %L, %L, %s, %s, %s, %s)::due._write',
-                  t._id, t.handler, t.delay, t.timezone, t.since_column IS NOT NULL, old_key, old_since, key, since)
+    SELECT format('ROW(%s, %L, %L, %L, %L, %s, %s, %s, %s, %s)::due._write',
+                  t._id, t.handler, t.delay, t.timezone, t.since_column IS NOT NULL, old_key, old_since, key, since, untouched)
 $$;
 
 -- SQL for the columns that due._arm_statement takes.
@@ -3592,12 +3656,12 @@ DECLARE
     made   record;
 BEGIN
     FOR made IN
-        SELECT name AS name, 'DEFINER' AS security, due._trigger_source(target) AS body
+        SELECT name AS name, 'SECURITY DEFINER' AS options, due._trigger_source(target) AS body
         UNION ALL
-        SELECT name || '_probe', 'INVOKER', due._probe_source(target) WHERE owner IS NOT NULL
+        SELECT name || '_probe', 'SET enable_seqscan = off SET jit = off', due._probe_source(target) WHERE owner IS NOT NULL
     LOOP
-        EXECUTE format('CREATE OR REPLACE FUNCTION due.%I() RETURNS trigger LANGUAGE plpgsql SECURITY %s '
-                       'SET search_path = pg_catalog, pg_temp AS %L', made.name, made.security, made.body);
+        EXECUTE format('CREATE OR REPLACE FUNCTION due.%I() RETURNS trigger LANGUAGE plpgsql %s '
+                       'SET search_path = pg_catalog, pg_temp AS %L', made.name, made.options, made.body);
         EXECUTE format('REVOKE ALL ON FUNCTION due.%I FROM PUBLIC', made.name);
         EXECUTE format('GRANT EXECUTE ON FUNCTION due.%I TO %s', made.name, concat_ws(', ', quote_ident(definer), owner));
     END LOOP;
@@ -3631,13 +3695,16 @@ DECLARE
     attached record;
 BEGIN
     SELECT count(*) AS triggers, bool_and(tgenabled IN ('O', 'A')) AS enabled, min(prosrc) FILTER (WHERE tgname = name::name) AS body,
+           min(prosrc) FILTER (WHERE tgname = ('_' || name)::name) AS probe,
            bool_and(relkind = 'r' OR has_function_privilege(relowner, tgfoid, 'EXECUTE')) AS granted
     INTO attached
     FROM pg_catalog.pg_trigger JOIN pg_catalog.pg_proc p ON p.oid = tgfoid JOIN pg_catalog.pg_class c ON c.oid = tgrelid
-    WHERE tgrelid = to_regclass(target) AND tgname IN (name::name, (name || '_insert')::name, (name || '_truncate')::name);
-    RETURN CASE WHEN attached.triggers < 3 THEN 'missing'
+    WHERE tgrelid = to_regclass(target)
+      AND tgname IN (name::name, (name || '_insert')::name, (name || '_truncate')::name, ('_' || name)::name);
+    RETURN CASE WHEN attached.triggers < 3 + due._is_partitioned(target)::integer THEN 'missing'
                 WHEN NOT attached.enabled THEN 'disabled'
-                WHEN NOT attached.granted OR attached.body <> due._trigger_source(target) THEN 'outdated'
+                WHEN NOT attached.granted OR attached.body <> due._trigger_source(target)
+                  OR attached.probe IS NOT NULL AND attached.probe <> due._probe_source(target) THEN 'outdated'
                 ELSE 'current' END;
 END $$;
 
