@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/pgdue/pgdue/bench/job"
 )
 
@@ -139,6 +141,18 @@ func (d *drain) run() {
 	t.record(taskCount, float64(d.tasks))
 	_, peak := d.workers[0].megabytes()
 	t.record(memory, peak)
+}
+
+// runSpare gives the running workers the spare orders, and records their rate on those.
+func (d *drain) runSpare() {
+	t := d.t
+	tx := t.begin(pgx.ReadCommitted)
+	_, err := tx.Exec(t.ctx, d.enqueue(d.tasks+1, d.tasks+d.spare))
+	t.check(err)
+	watch := t.stopwatch(tx)
+	t.check(tx.Commit(t.ctx))
+	t.recordRate(rate, d.spare, watch.wait())
+	d.tasks += d.spare
 }
 
 // verify checks that each task had its effect exactly once, and that the system recorded it.

@@ -47,14 +47,7 @@ func underSnapshot(w work) func(*trial) {
 		t.check(err)
 		d.run()
 		t.record(metric{"first million", "/s"}, t.figures[rate.name])
-
-		tx := t.begin(pgx.ReadCommitted)
-		_, err = tx.Exec(t.ctx, d.enqueue(d.tasks+1, d.tasks+d.spare))
-		t.check(err)
-		watch := t.stopwatch(tx)
-		t.check(tx.Commit(t.ctx))
-		t.recordRate(rate, d.spare, watch.wait())
-		d.tasks += d.spare
+		d.runSpare()
 		d.verify()
 	}
 }

@@ -14,7 +14,12 @@ var inputs = section{"inputs", "Other inputs", []scenario{
 	race("failing-call", "Cancel and return stock, 10% fail", backlog{work: failingStock, tasks: 30_000, rowByRow: 6000, batch: 2000}, times(2)),
 	race("failing-webhook", "Webhooks, 10% fail", backlog{work: failingWebhook, tasks: 30_000}, times(2)),
 	slowEndpoint(),
-	race("hundred", "Cancel 100 orders", backlog{work: cancelOrder, tasks: 100}, times(2)),
+	race("hundred", "Cancel 100 orders, as a new process's first work", backlog{work: cancelOrder, tasks: 100}, times(2)),
+	{
+		name:   "hundred-more",
+		series: everyone(hundredMore),
+		rows:   []row{{title: "Cancel 100 orders, after 1,000 others", metric: rate, against: peerNames, goal: times(2)}},
+	},
 	race("four-daemons", "Cancel, four processes", cancelling(backlog{daemons: 4}), times(2)),
 	race("distant-cancel", "Cancel, database 2 ms away", cancelling(backlog{distance: 2 * time.Millisecond}), times(2)),
 	race("distant-webhook", "Webhooks, database 2 ms away", backlog{work: webhook, tasks: 30_000, distance: 2 * time.Millisecond}, times(2)),
@@ -23,6 +28,13 @@ var inputs = section{"inputs", "Other inputs", []scenario{
 func cancelling(b backlog) backlog {
 	b.work, b.tasks, b.rowByRow = cancelOrder, 100_000, 20_000
 	return b
+}
+
+func hundredMore(t *trial) {
+	d := backlog{work: cancelOrder, tasks: 1000, spare: 100}.load(t)
+	d.run()
+	d.runSpare()
+	d.verify()
 }
 
 // Against a slow endpoint the rate is set by the requests in flight, so pgdue runs both with its
