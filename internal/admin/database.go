@@ -51,7 +51,8 @@ func (db *database) now() time.Time { return time.Now().Add(time.Duration(db.ske
 // the index scans that stop at their LIMIT.
 const settings = `SELECT set_config('statement_timeout', $1, true),
 	set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true),
-	set_config('max_parallel_workers_per_gather', '0', true), set_config('due.withdrawal', 'withdrawn in the dashboard', true)`
+	set_config('max_parallel_workers_per_gather', '0', true), set_config('due.withdrawal', 'withdrawn in the dashboard', true),
+	set_config('search_path', 'pg_catalog, pg_temp', true)`
 
 // records runs the named file of queries/, and returns its rows as structs.
 func records[T any](ctx context.Context, l lane, name string, params args) ([]T, error) {
@@ -74,14 +75,14 @@ func query[T any](ctx context.Context, l lane, name string, params args, scan pg
 		var now time.Time
 		batch.Queue("BEGIN ISOLATION LEVEL READ COMMITTED, " + l.mode)
 		batch.Queue(settings, fmt.Sprint(l.timeout.Milliseconds())).QueryRow(func(row pgx.Row) error {
-			return row.Scan(nil, nil, nil, nil, nil, nil)
+			return row.Scan(nil, nil, nil, nil, nil, nil, nil)
 		})
 		batch.Queue(string(sql), params).Query(func(rows pgx.Rows) (err error) {
 			found, err = pgx.CollectRows(rows, scan)
 			return err
 		})
 		batch.Queue("COMMIT")
-		batch.Queue("SELECT clock_timestamp()").QueryRow(func(row pgx.Row) error { return row.Scan(&now) })
+		batch.Queue("SELECT pg_catalog.clock_timestamp()").QueryRow(func(row pgx.Row) error { return row.Scan(&now) })
 		if err := conn.SendBatch(ctx, &batch).Close(); err != nil {
 			_, _ = conn.Exec(ctx, "ROLLBACK") // if this fails too, the pool closes the connection
 			return err

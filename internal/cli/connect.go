@@ -37,7 +37,8 @@ func ask[T any](ctx context.Context, env environment, doing string, work func(pg
 	}
 	defer conn.Close(ctx)
 	// Where two replays race, the loser must go on, not fail to serialize.
-	err = pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) (err error) {
+	const begin = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = pg_catalog, pg_temp`
+	err = pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: begin}, func(tx pgx.Tx) (err error) {
 		result, err = work(tx)
 		return err
 	})

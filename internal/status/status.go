@@ -62,7 +62,7 @@ func ReadUpTo(ctx context.Context, db Querier, limit int64) ([]Handler, error) {
 	rows, err := db.Query(ctx, `
 		SELECT s.handler, s.waiting, s.due, s.running, s.dead, s.capped, $1::bigint, extract(epoch FROM s.lag)::float8,
 		       s.paused, h.braked_at IS NOT NULL, s.problem, s.last_seen,
-		       coalesce(s.last_seen > now() - $2::interval, false)
+		       coalesce(s.last_seen > pg_catalog.now() - $2::interval, false)
 		FROM due._status($1::bigint) s JOIN due.handlers h ON h.name = s.handler COLLATE "C"
 		ORDER BY h.name`, limit, scheduler.LeaseLength)
 	if err != nil {
