@@ -126,11 +126,12 @@ CREATE TABLE due.tasks (
 );
 
 -- A queue is one priority of one handler, so no scan walks over another's tasks.
-CREATE INDEX tasks_queue ON due.tasks (handler, priority, run_at, id)
+-- Entries that end in an id have no duplicates, so looking for them before each page split is wasted.
+CREATE INDEX tasks_queue ON due.tasks (handler, priority, run_at, id) WITH (deduplicate_items = off)
     WHERE _daemon IS NULL AND _held IS NULL;
 -- Within a key: the running task, then the others in the order that an ordered handler keeps.
 CREATE INDEX tasks_key ON due.tasks
-    (key, handler, (CASE WHEN _daemon IS NULL THEN coalesce(_set_for, run_at) ELSE '-infinity' END), id)
+    (key, handler, (CASE WHEN _daemon IS NULL THEN coalesce(_set_for, run_at) ELSE '-infinity' END), id) WITH (deduplicate_items = off)
     WHERE key IS NOT NULL;
 CREATE INDEX tasks_running ON due.tasks (_daemon, _claim) WHERE _daemon IS NOT NULL;
 CREATE INDEX tasks_held ON due.tasks (handler, key) WHERE _held;
