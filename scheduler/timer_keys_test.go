@@ -7,26 +7,17 @@ import (
 )
 
 func TestTasksOfAFormerPrimaryKeyCancelNoRow(t *testing.T) {
-	for name, c := range map[string]struct {
-		drop   string
-		upkeep bool
-	}{
-		"old column kept":       {"DROP CONSTRAINT orders_pkey", true},
-		"old column dropped":    {"DROP id", true},
-		"backfilled at once":    {"DROP CONSTRAINT orders_pkey", false},
-		"dropped, and backfill": {"DROP id", false},
-	} {
-		t.Run(name, func(t *testing.T) {
+	for _, drop := range []string{"DROP CONSTRAINT orders_pkey", "DROP id"} {
+		t.Run(drop, func(t *testing.T) {
 			s := shopWith(t, `ALTER TABLE orders ADD number int; UPDATE due.handlers SET call = NULL WHERE name = 'cancel';
 				INSERT INTO due.timers (handler, delay) VALUES ('cancel', '1 hour');
 				INSERT INTO orders (id, number) VALUES (1, 2), (2, 3); UPDATE due.tasks SET run_at = now() WHERE key = '2'`)
-			s.Exec(`ALTER TABLE orders ` + c.drop + `, ADD PRIMARY KEY (number)`)
-			s.Exec(`SELECT due.run_due()`)
+			s.Exec(`ALTER TABLE orders ` + drop + `, ADD PRIMARY KEY (number)`)
+			s.Refuses(`was "id" and is now "number"`, `SELECT due.run_due()`)
+
+			s.Exec(`UPDATE due.handlers SET key_column = 'number' WHERE name = 'cancel'; SELECT due.run_due()`)
 			s.Want("unpaid\nunpaid", `SELECT status FROM orders`)
-			if c.upkeep {
-				wantProblem(s.DB, "another column became the primary key")
-				s.Want("0", taskCount)
-			}
+			s.Want("0", taskCount)
 			s.Want("2|0", `SELECT * FROM due.backfill('cancel', apply => true)`)
 			wantProblem(s.DB, "")
 			s.Want("cancel|2|01:00:00\ncancel|3|01:00:00", armed)
@@ -34,16 +25,30 @@ func TestTasksOfAFormerPrimaryKeyCancelNoRow(t *testing.T) {
 	}
 }
 
+func TestTheApplicationsOwnTasksWaitWhenThePrimaryKeyMoves(t *testing.T) {
+	s := shopWith(t, `ALTER TABLE orders ADD number int; INSERT INTO orders (id, number) VALUES (1, 2), (2, 3);
+		SELECT due.enqueue('cancel', 2);
+		ALTER TABLE orders DROP CONSTRAINT orders_pkey, ADD UNIQUE (id), ADD PRIMARY KEY (number)`)
+	if left := s.drain(nil); len(left) != 1 || !strings.Contains(left[0].Reason, "set key_column") {
+		t.Fatalf("the drain left %v", left)
+	}
+	s.Exec(`UPDATE due.handlers SET key_column = 'id' WHERE name = 'cancel'`)
+	s.drain(nil)
+	s.Want("1|unpaid\n2|cancelled", `SELECT id, status FROM orders ORDER BY id`)
+}
+
 func TestAKeyThatIsRenamedOrWidenedKeepsItsTasks(t *testing.T) {
-	s := shopWith(t, orderTimers+`INSERT INTO orders (id) VALUES (1)`)
-	for _, migration := range []string{
-		`ALTER TABLE orders ADD wide numeric; UPDATE orders SET wide = id;
-		 ALTER TABLE orders DROP id, ADD PRIMARY KEY (wide); ALTER TABLE orders RENAME wide TO id`,
-		`ALTER TABLE orders RENAME id TO number`,
+	for name, migration := range map[string]string{
+		"widened": `ALTER TABLE orders ADD wide numeric; UPDATE orders SET wide = id;
+			ALTER TABLE orders DROP id, ADD PRIMARY KEY (wide); ALTER TABLE orders RENAME wide TO id`,
+		"renamed": `ALTER TABLE orders RENAME id TO number`,
 	} {
-		s.Exec(migration)
-		wantProblem(s.DB, "")
-		s.Want("remind|1|00:15:00\ncancel|1|00:30:00", armed)
+		t.Run(name, func(t *testing.T) {
+			s := shopWith(t, orderTimers+`INSERT INTO orders (id) VALUES (1)`)
+			s.Exec(migration)
+			wantProblem(s.DB, "")
+			s.Want("remind|1|00:15:00\ncancel|1|00:30:00", armed)
+		})
 	}
 }
 

@@ -97,7 +97,6 @@ BEGIN
     would_arm := 0;
     already_due := 0;
     FOR t IN SELECT * FROM due.timers timer WHERE timer.handler = h.name LOOP
-        PERFORM due._follow_key(t, h) WHERE apply;
         DELETE FROM due._misses WHERE timer = t._id AND apply;
         counted := due._arm_unarmed(t, h, NULL, apply);
         would_arm := would_arm + counted.armed;

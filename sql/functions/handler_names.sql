@@ -103,7 +103,13 @@ BEGIN
             '%s has the column "%s"; set when_status, or set condition to ''true'' to act in every status', h.target, h.status_column);
     END IF;
 
+    IF (h._target, h.key_column) IS DISTINCT FROM (was._target, was.key_column) THEN
+        h._key_name := NULL;
+    END IF;
     PERFORM due._verify(h, false);
+    IF h._target IS NOT NULL THEN
+        SELECT name, number INTO h._key_name, h._key_number FROM due._target_key(h);
+    END IF;
     IF h.kind = 'cancel' THEN
         PERFORM due._verify_set_status(h);
     END IF;

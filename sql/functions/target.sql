@@ -29,7 +29,14 @@ BEGIN
     RETURN due._bare_type(type);
 END $$;
 
-CREATE FUNCTION due._target_key(h due.handlers, OUT name text, OUT type text, OUT is_unique boolean, OUT equals text)
+-- True unless this is the key column that the handler was defined with. A renamed column keeps its
+-- number. One that was restored, or that a wider copy replaced, keeps its name.
+CREATE FUNCTION due._is_another_key(h due.handlers, name text, number smallint) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT name <> h._key_name AND number <> h._key_number
+$$;
+
+CREATE FUNCTION due._target_key(h due.handlers, OUT name text, OUT number smallint, OUT type text, OUT is_unique boolean, OUT equals text)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     rel regclass := to_regclass(h._target);
@@ -38,16 +45,21 @@ BEGIN
         RAISE undefined_table USING MESSAGE = format('table %s does not exist', h._target);
     END IF;
 
-    SELECT a.attname, i.indisunique AND i.indnkeyatts = 1 INTO name, is_unique
+    SELECT a.attname, a.attnum, i.indisunique AND i.indnkeyatts = 1 INTO name, number, is_unique
     FROM pg_catalog.pg_index i
     JOIN pg_catalog.pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = i.indkey[0]
     WHERE i.indrelid = rel AND i.indisvalid AND i.indpred IS NULL
       AND coalesce(a.attname = h.key_column::name, i.indisprimary AND i.indnkeyatts = 1)
-    ORDER BY 2 DESC LIMIT 1;
+    ORDER BY 3 DESC LIMIT 1;
 
     IF name IS NULL AND h.key_column IS NULL THEN
         RAISE undefined_column USING MESSAGE =
             format('%s has no one-column primary key; set key_column to the column that identifies a row', h.target);
+    ELSIF h.key_column IS NULL AND due._is_another_key(h, name, number) THEN
+        -- The keys of waiting tasks would name other rows.
+        RAISE undefined_column USING MESSAGE = format(
+            'the primary key of %s was "%s" and is now "%s"; set key_column to the column that the tasks'' keys are in',
+            h.target, h._key_name, name);
     END IF;
     type := due._column_type(h, coalesce(name, h.key_column));
     IF name IS NULL THEN

@@ -53,13 +53,8 @@ BEGIN
     -- Then the cancel that follows leaves this timer nothing to withdraw.
     PERFORM set_config('due.spent_timer', CASE WHEN all_own THEN own::text ELSE '' END, true);
 
-    FOR t IN SELECT * FROM due.timers WHERE handler = h.name LOOP
-        IF due._key_moved(t._key, due._primary_key(h)) THEN
-            -- Upkeep is about to withdraw these.
-            unknown := unknown || ARRAY(SELECT id FROM due.tasks WHERE ctid = ANY (tids) AND _timer = t._id);
-        ELSIF t.since_column IS NULL THEN
-            CONTINUE;
-        ELSIF (due._timer_flaw(t, h)).flaw IS NULL THEN
+    FOR t IN SELECT * FROM due.timers WHERE handler = h.name AND since_column IS NOT NULL LOOP
+        IF (due._timer_flaw(t, h)).flaw IS NULL THEN
             EXECUTE format('SELECT ARRAY(SELECT id FROM due.tasks AS _task WHERE ctid = ANY ($1) AND _timer = $2 AND NOT %s)',
                            due._deadline_test(t, h)) INTO moved USING tids, t._id;
             stale := stale || moved;

@@ -44,8 +44,6 @@ BEGIN
         -- The trigger compares text, and so does not notice a status that no longer fits its column.
         IF timer.state LIKE '22%' THEN
             PERFORM due._miss((timer.t)._id, timer.flaw);
-        ELSIF timer.flaw IS NULL THEN
-            PERFORM due._follow_key(timer.t, timer.h);
         END IF;
         said := nullif(concat_ws('; ', coalesce(timer.flaw, trouble), (
             SELECT format('rows written meanwhile were missed (%s); run SELECT * FROM due.backfill(%L, apply => true)', reason, (timer.t).handler)

@@ -140,3 +140,11 @@ EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception THEN
     flaw := SQLERRM;
     state := SQLSTATE;
 END $$;
+
+-- True if two rows may share a key for a while.
+CREATE FUNCTION due._key_is_deferrable(h due.handlers) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT bool_or(NOT indimmediate)
+    FROM pg_catalog.pg_index JOIN pg_catalog.pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
+    WHERE indrelid = to_regclass(h._target) AND attname = (due._target_key(h)).name::name
+$$;

@@ -110,12 +110,10 @@ CREATE TRIGGER remove_all BEFORE TRUNCATE ON due.timers
 
 -- True if the handler's keys now name other rows. Following a rename is no such change.
 CREATE FUNCTION due._keys_changed(was due.handlers, h due.handlers) RETURNS boolean
-LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN (due._target_key(was)).name <> (due._target_key(h)).name OR was._target <> h._target;
-EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
-    RETURN false;
-END $$;
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN was._target = h._target THEN due._is_another_key(was, h._key_name, h._key_number)
+                ELSE to_regclass(was._target) IS NOT NULL END
+$$;
 
 CREATE FUNCTION due._follow_handler() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

@@ -63,6 +63,8 @@ CREATE TABLE due.handlers (
 
     -- What the names meant when they were given. Text, not oids, so that a dump restores.
     _target            text,
+    _key_name          text,
+    _key_number        smallint,
     _call              text,
     _search_path       text,
     _revision          bigint           NOT NULL DEFAULT 0

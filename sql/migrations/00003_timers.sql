@@ -9,7 +9,6 @@ CREATE TABLE due.timers (
     problem      text,
     _id          integer GENERATED ALWAYS AS IDENTITY CONSTRAINT timers_id UNIQUE,
     _seen        text, -- the catalog's fingerprint when upkeep last examined the timer
-    _key         text[], -- the primary key that its tasks go by; see due._primary_key
     CONSTRAINT timers_pkey PRIMARY KEY (handler, delay)
 );
 

@@ -106,7 +106,6 @@ BEGIN
     would_arm := 0;
     already_due := 0;
     FOR t IN SELECT * FROM due.timers timer WHERE timer.handler = h.name LOOP
-        PERFORM due._follow_key(t, h) WHERE apply;
         DELETE FROM due._misses WHERE timer = t._id AND apply;
         counted := due._arm_unarmed(t, h, NULL, apply);
         would_arm := would_arm + counted.armed;
@@ -1237,7 +1236,13 @@ BEGIN
             '%s has the column "%s"; set when_status, or set condition to ''true'' to act in every status', h.target, h.status_column);
     END IF;
 
+    IF (h._target, h.key_column) IS DISTINCT FROM (was._target, was.key_column) THEN
+        h._key_name := NULL;
+    END IF;
     PERFORM due._verify(h, false);
+    IF h._target IS NOT NULL THEN
+        SELECT name, number INTO h._key_name, h._key_number FROM due._target_key(h);
+    END IF;
     IF h.kind = 'cancel' THEN
         PERFORM due._verify_set_status(h);
     END IF;
@@ -2449,7 +2454,14 @@ BEGIN
     RETURN due._bare_type(type);
 END $$;
 
-CREATE FUNCTION due._target_key(h due.handlers, OUT name text, OUT type text, OUT is_unique boolean, OUT equals text)
+-- True unless this is the key column that the handler was defined with. A renamed column keeps its
+-- number. One that was restored, or that a wider copy replaced, keeps its name.
+CREATE FUNCTION due._is_another_key(h due.handlers, name text, number smallint) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT name <> h._key_name AND number <> h._key_number
+$$;
+
+CREATE FUNCTION due._target_key(h due.handlers, OUT name text, OUT number smallint, OUT type text, OUT is_unique boolean, OUT equals text)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     rel regclass := to_regclass(h._target);
@@ -2458,16 +2470,21 @@ BEGIN
         RAISE undefined_table USING MESSAGE = format('table %s does not exist', h._target);
     END IF;
 
-    SELECT a.attname, i.indisunique AND i.indnkeyatts = 1 INTO name, is_unique
+    SELECT a.attname, a.attnum, i.indisunique AND i.indnkeyatts = 1 INTO name, number, is_unique
     FROM pg_catalog.pg_index i
     JOIN pg_catalog.pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = i.indkey[0]
     WHERE i.indrelid = rel AND i.indisvalid AND i.indpred IS NULL
       AND coalesce(a.attname = h.key_column::name, i.indisprimary AND i.indnkeyatts = 1)
-    ORDER BY 2 DESC LIMIT 1;
+    ORDER BY 3 DESC LIMIT 1;
 
     IF name IS NULL AND h.key_column IS NULL THEN
         RAISE undefined_column USING MESSAGE =
             format('%s has no one-column primary key; set key_column to the column that identifies a row', h.target);
+    ELSIF h.key_column IS NULL AND due._is_another_key(h, name, number) THEN
+        -- The keys of waiting tasks would name other rows.
+        RAISE undefined_column USING MESSAGE = format(
+            'the primary key of %s was "%s" and is now "%s"; set key_column to the column that the tasks'' keys are in',
+            h.target, h._key_name, name);
     END IF;
     type := due._column_type(h, coalesce(name, h.key_column));
     IF name IS NULL THEN
@@ -2901,13 +2918,8 @@ BEGIN
     -- Then the cancel that follows leaves this timer nothing to withdraw.
     PERFORM set_config('due.spent_timer', CASE WHEN all_own THEN own::text ELSE '' END, true);
 
-    FOR t IN SELECT * FROM due.timers WHERE handler = h.name LOOP
-        IF due._key_moved(t._key, due._primary_key(h)) THEN
-            -- Upkeep is about to withdraw these.
-            unknown := unknown || ARRAY(SELECT id FROM due.tasks WHERE ctid = ANY (tids) AND _timer = t._id);
-        ELSIF t.since_column IS NULL THEN
-            CONTINUE;
-        ELSIF (due._timer_flaw(t, h)).flaw IS NULL THEN
+    FOR t IN SELECT * FROM due.timers WHERE handler = h.name AND since_column IS NOT NULL LOOP
+        IF (due._timer_flaw(t, h)).flaw IS NULL THEN
             EXECUTE format('SELECT ARRAY(SELECT id FROM due.tasks AS _task WHERE ctid = ANY ($1) AND _timer = $2 AND NOT %s)',
                            due._deadline_test(t, h)) INTO moved USING tids, t._id;
             stale := stale || moved;
@@ -2929,46 +2941,6 @@ BEGIN
                              'later', 'its timer cannot read the row''s deadline', NULL, NULL)::due._run
                     ELSE run END
         FROM (SELECT unnest(runs) AS run) AS listed);
-END $$;
-
--- functions/timer_keys.sql
-
--- What a timer must know of its table's key.
-
--- True if two rows may share a key for a while.
-CREATE FUNCTION due._key_is_deferrable(h due.handlers) RETURNS boolean
-LANGUAGE sql STABLE AS $$
-    SELECT bool_or(NOT indimmediate)
-    FROM pg_catalog.pg_index JOIN pg_catalog.pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
-    WHERE indrelid = to_regclass(h._target) AND attname = (due._target_key(h)).name::name
-$$;
-
--- The table, name and number of the primary key's column, where the handler goes by that.
-CREATE FUNCTION due._primary_key(h due.handlers) RETURNS text[]
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (SELECT ARRAY[h._target, attname::text, attnum::text]
-            FROM pg_catalog.pg_index JOIN pg_catalog.pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
-            WHERE h.key_column IS NULL AND indrelid = to_regclass(h._target) AND indisprimary AND indnkeyatts = 1);
-END $$;
-
--- A renamed column keeps its number. One that was restored, or that a wider copy replaced, keeps its name.
-CREATE FUNCTION due._key_moved(was text[], key text[]) RETURNS boolean
-LANGUAGE sql IMMUTABLE AS $$
-    SELECT was[1] = key[1] AND was[2] <> key[2] AND was[3] <> key[3]
-$$;
-
--- Once another column is the primary key, the keys of waiting tasks name other rows, or none.
-CREATE FUNCTION due._follow_key(t due.timers, h due.handlers) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    key text[] := due._primary_key(h);
-    why constant text := 'another column became the primary key';
-BEGIN
-    IF due._key_moved(t._key, key) THEN
-        PERFORM due._disarm(ARRAY[t._id], NULL, why), due._miss(t._id, why);
-    END IF;
-    UPDATE due.timers SET _key = key WHERE _id = t._id AND _key IS DISTINCT FROM key;
 END $$;
 
 -- functions/timer_problems.sql
@@ -3019,8 +2991,6 @@ BEGIN
         -- The trigger compares text, and so does not notice a status that no longer fits its column.
         IF timer.state LIKE '22%' THEN
             PERFORM due._miss((timer.t)._id, timer.flaw);
-        ELSIF timer.flaw IS NULL THEN
-            PERFORM due._follow_key(timer.t, timer.h);
         END IF;
         said := nullif(concat_ws('; ', coalesce(timer.flaw, trouble), (
             SELECT format('rows written meanwhile were missed (%s); run SELECT * FROM due.backfill(%L, apply => true)', reason, (timer.t).handler)
@@ -3623,6 +3593,14 @@ EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception THEN
     state := SQLSTATE;
 END $$;
 
+-- True if two rows may share a key for a while.
+CREATE FUNCTION due._key_is_deferrable(h due.handlers) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT bool_or(NOT indimmediate)
+    FROM pg_catalog.pg_index JOIN pg_catalog.pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
+    WHERE indrelid = to_regclass(h._target) AND attname = (due._target_key(h)).name::name
+$$;
+
 -- functions/timer_triggers.sql
 
 -- Putting the triggers on the application's tables, and taking them off.
@@ -3883,12 +3861,10 @@ CREATE TRIGGER remove_all BEFORE TRUNCATE ON due.timers
 
 -- True if the handler's keys now name other rows. Following a rename is no such change.
 CREATE FUNCTION due._keys_changed(was due.handlers, h due.handlers) RETURNS boolean
-LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN (due._target_key(was)).name <> (due._target_key(h)).name OR was._target <> h._target;
-EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
-    RETURN false;
-END $$;
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN was._target = h._target THEN due._is_another_key(was, h._key_name, h._key_number)
+                ELSE to_regclass(was._target) IS NOT NULL END
+$$;
 
 CREATE FUNCTION due._follow_handler() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
