@@ -27,6 +27,8 @@ type pace struct {
 	perTask       time.Duration
 	// alone runs one task, with the handler's whole timeout.
 	alone bool
+	// A batch that timed out has a slow task among the next so many. Batches stay small until past them.
+	doubtful, doubtfulSize int
 	// careful is how many more tasks to run in the way that survives a failing one.
 	careful                 int
 	lockErrors              int
@@ -98,6 +100,9 @@ func (p *pace) succeeded(ran plan, result *progress) {
 	case result.Picked == ran.size:
 		p.size = min(fits, 8*ran.size)
 	}
+	if p.doubtful -= result.Picked; p.doubtful > 0 {
+		p.size = min(p.size, p.doubtfulSize)
+	}
 	p.size = min(max(p.size, 1), p.largest)
 }
 
@@ -107,6 +112,7 @@ func (p *pace) failed(ran plan, state string) bool {
 	case stateTimeout:
 		// Connections for slow tasks may all be taken, so a task must prove slow by itself first.
 		p.size, p.alone = 1, ran.size == 1
+		p.doubtful, p.doubtfulSize = ran.size, ran.size/8
 		return !ran.alone
 	case stateLockTimeout, stateDeadlock:
 		p.crowdedUntil = time.Now().Add(crowdedFor)
