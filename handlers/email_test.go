@@ -135,8 +135,13 @@ func TestSMTPAnswers(t *testing.T) {
 		{"RCPT", 550, "5.1.8 domain not found", problem},
 		{"RCPT", 554, "5.7.1 relay access denied", failed},
 		{"RCPT", 550, "relay not permitted", failed},
-		{"RCPT", 550, "5.7.1 blocked", failed},
-		{"RCPT", 554, "access denied", failed},
+		{"RCPT", 550, "5.7.1 Unable to relay for ann@example.com", failed},
+		{"RCPT", 553, "sorry, that domain isn't in my list of allowed rcpthosts", failed},
+		{"RCPT", 554, "5.7.1 <unknown[192.0.2.1]>: Client host rejected: Access denied", failed},
+		{"RCPT", 550, "5.1.0 <shop@example.com>: Sender address rejected: User unknown in virtual mailbox table", failed},
+		{"RCPT", 550, "Verification failed for <shop@example.com>: Unknown user: Sender verify failed", failed},
+		{"RCPT", 504, "5.5.2 <shop>: Helo command rejected: need fully-qualified hostname", failed},
+		{"RCPT", 550, "unauthenticated mail is refused", failed},
 		{"RCPT", 552, "too many recipients", failed},
 		{"DATA", 452, "no room", failed},
 		{"DATA", 554, "5.7.1 spam", dead},
@@ -161,6 +166,42 @@ func TestSMTPAnswers(t *testing.T) {
 			contains(t, string(result), "250 2.0.0 OK")
 			equal(t, "recipients of the next message", len((<-server.inbox).to), 1)
 			equal(t, "pipelined", server.pipelined.Load(), !noPipelining)
+		}
+	}
+}
+
+func TestARefusedRecipientIsDeadInAnyWording(t *testing.T) {
+	var refusal atomic.Pointer[error]
+	server := (&mailServer{refuse: func(step, _ string) error {
+		if step == "RCPT" {
+			return *refusal.Load()
+		}
+		return nil
+	}}).start(t)
+	action := open(t, plainEmail, server.environ()...)
+	for _, text := range []string{
+		"no such user",
+		"rejected",
+		"mailbox full",
+		"5.0.0 mailbox unavailable",
+		"5.7.1 No such user!",
+		"5.7.1 <ann@example.com>: Recipient address rejected: Access denied",
+		"5.4.1 Recipient address rejected: Access denied",
+		"5.1.1 The email account that you tried to reach does not exist.\n5.1.1 Please try double-checking the address",
+		"<ann@example.com>: Recipient address rejected: User unknown in relay recipient table",
+		"Unrouteable address",
+		"User not local; please try <ann@relay.example.com>",
+		"<sender@example.com>: mailbox unavailable",
+		"othelo is not known at relay.example.com",
+		"Unknown user, returning to sender",
+		"delivery error: this user doesn't have an account",
+	} {
+		for _, code := range []int{550, 551, 552, 553, 554} {
+			refusal.Store(new(reply(code, text)))
+			_, err := action.Deliver(t.Context(), delivery(`{}`))
+			if answer, _ := scheduler.AnswerOf(err); answer != scheduler.AnswerDead {
+				t.Errorf("%d %s: the answer is %s; want dead", code, text, answer)
+			}
 		}
 	}
 }
