@@ -146,6 +146,18 @@ func TestTimersTakeAnyKeyAndStatusType(t *testing.T) {
 	}
 }
 
+func TestTimersFollowAGeneratedColumnOnlyIfItIsStored(t *testing.T) {
+	s := shopWith(t, `ALTER TABLE orders ADD placed date DEFAULT '2100-01-01', ADD ends date GENERATED ALWAYS AS (placed + 7) STORED;
+		INSERT INTO due.timers (handler, since_column, timezone) VALUES ('cancel', 'ends', 'UTC');
+		INSERT INTO orders (id) VALUES (1)`)
+	s.Want("t", `SELECT run_at = '2100-01-08 00:00+00' FROM due.tasks`)
+
+	if hasVirtualColumns := s.Text(`SELECT current_setting('server_version_num')::int >= 180000`) == "t"; hasVirtualColumns {
+		s.Exec(`ALTER TABLE orders ADD closes date GENERATED ALWAYS AS (placed + 9)`)
+		s.Refuses(`"closes" is a virtual generated column`, `UPDATE due.timers SET since_column = 'closes'`)
+	}
+}
+
 func TestBadTimersAreRefused(t *testing.T) {
 	s := shopWith(t, orderTimers+planTimer+`ALTER TABLE plans ADD ends_on date, ADD local timestamp;
 		CREATE TABLE days (day date PRIMARY KEY); CREATE TABLE parent (id int PRIMARY KEY); CREATE TABLE child () INHERITS (parent);

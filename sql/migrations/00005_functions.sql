@@ -3530,6 +3530,7 @@ DECLARE
     moment text := due._field(prefix, t.since_column);
     listed text := 'true';
     type   text;
+    unseen text;
 BEGIN
     key_column := (due._target_key(h)).name;
     key := due._as_text(due._field(prefix, key_column), due._plain_type(h, key_column));
@@ -3537,6 +3538,12 @@ BEGIN
     IF h.when_status IS NOT NULL THEN
         listed := due._listed_test(h, status);
         columns := columns || h.status_column;
+    END IF;
+    SELECT attname INTO unseen FROM pg_attribute
+    WHERE attrelid = to_regclass(h._target) AND attname = ANY (columns::name[]) AND attgenerated = 'v';
+    IF FOUND THEN
+        RAISE wrong_object_type USING MESSAGE =
+            format('column "%s" is a virtual generated column, which a trigger cannot read; make it STORED', unseen);
     END IF;
 
     since := 'pg_catalog.now()';
