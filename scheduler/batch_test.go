@@ -63,6 +63,43 @@ func TestBesideFailingCallsEachStillSeesWhatThoseBeforeItDid(t *testing.T) {
 	s.Want("cancelled|f|600\nunpaid|t|100", `SELECT status, id % 7 = 0, count(*) FROM orders GROUP BY 1, 2 ORDER BY 1`)
 }
 
+func TestBesideAFailingCallEachStillFindsItsTaskFinished(t *testing.T) {
+	s := shopWith(t, `CREATE FUNCTION debounce(k text) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+			ASSERT k <> '1';
+			IF EXISTS (SELECT FROM due.tasks WHERE key = k) OR NOT EXISTS (SELECT FROM due.history WHERE key = k AND outcome = 'done') THEN
+				RAISE SQLSTATE 'DUE01';
+			END IF;
+		END $$;
+		INSERT INTO due.handlers (name, kind, call, max_attempts) VALUES ('debounce', 'run', 'debounce', 1);
+		INSERT INTO due.tasks (handler, key) SELECT 'debounce', generate_series(1, 10)`)
+	s.drain(nil)
+	s.Want("dead|1\ndone|9", outcomes)
+}
+
+func TestACallCreatesTablesWhereItsDefinerWould(t *testing.T) {
+	for _, path := range []string{"shop, public", "pg_catalog, shop"} {
+		t.Run(path, func(t *testing.T) {
+			s := shopWith(t, `CREATE SCHEMA shop;
+				CREATE FUNCTION shop.archive() RETURNS void LANGUAGE plpgsql AS $$ BEGIN CREATE TABLE archived (); END $$;
+				SET LOCAL search_path = `+path+`;
+				INSERT INTO due.handlers (name, kind, call, max_attempts) VALUES ('archive', 'run', 'archive', 1);
+				SELECT due.enqueue('archive')`)
+			s.drain(nil)
+			s.Want("done|shop.archived", `SELECT outcome, to_regclass('shop.archived') FROM due.history`)
+		})
+	}
+}
+
+func TestANewCallFindsTheTablesOfThePathThatNamedIt(t *testing.T) {
+	s := shopWith(t, `CREATE SCHEMA eu; CREATE TABLE eu.notes (key text);
+		CREATE FUNCTION eu.note_here(key text) RETURNS void LANGUAGE plpgsql AS $$ BEGIN INSERT INTO notes VALUES (key); END $$;
+		SET LOCAL search_path = eu;
+		UPDATE due.handlers SET call = 'note_here', max_attempts = 1 WHERE name = 'note';
+		SELECT due.enqueue('note', 'a')`)
+	s.drain(nil)
+	s.Want("a", `SELECT key FROM eu.notes`)
+}
+
 func TestNoErrorCodeLetsOneTaskBlockItsHandler(t *testing.T) {
 	s := newShop(t)
 	s.Exec(`UPDATE due.handlers SET max_attempts = 1 WHERE name = 'note';

@@ -40,6 +40,10 @@ BEGIN
     passing := '{}';
     failing := '{}';
     BEGIN
+        -- A call may look for its task, and must find it finished, as it would in due._settle.
+        PERFORM set_config('due.settling', 'on', true);
+        PERFORM due._finish(h, runs, false, clock_timestamp());
+        PERFORM set_config('due.settling', '', true);
         IF h.kind = 'cancel' THEN
             PERFORM due._cancel(h, runs);
         END IF;

@@ -25,7 +25,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     named   text := substring(call FROM '^(?:"[^"]*"|[^"(])*');
     parts   text[] := parse_ident(named);
-    schemas name[] := due._query(path, 'SELECT current_schemas(false)', 0, NULL::name[]);
+    schemas name[] := due._query(path, 'SELECT current_schemas(true)', 0, NULL::name[]);
     meant   text;
 BEGIN
     IF substr(call, length(named) + 1) !~ E'^(\\(\\s*\\))?$' THEN
@@ -83,12 +83,15 @@ END $$;
 CREATE FUNCTION due._resolve(h due.handlers, was due.handlers, schemas name[]) RETURNS due.handlers
 LANGUAGE plpgsql AS $$
 DECLARE
-    path text := (SELECT coalesce(string_agg(quote_ident(name), ', '), 'pg_catalog') FROM unnest(schemas) AS name WHERE name !~ '^pg_temp');
+    path text := (SELECT string_agg(quote_ident(name), ', ') FROM unnest(schemas) AS name WHERE name !~ '^pg_');
 BEGIN
     h._search_path := coalesce(was._search_path, path);
     IF (h.condition, h.also_set, h.data) IS DISTINCT FROM (was.condition, was.also_set, was.data)
        AND NOT starts_with(h._search_path || ',', path || ',') THEN
         h._search_path := path || ', ' || h._search_path;
+    ELSIF (h.target, h.call) IS DISTINCT FROM (was.target, was.call) AND path <> h._search_path THEN
+        -- For the names in the function's body and the table's triggers. At the end, it changes the meaning of no other.
+        h._search_path := h._search_path || ', ' || path;
     END IF;
 
     h._target := CASE WHEN h.target = was.target AND to_regclass(was._target) IS NOT NULL THEN was._target

@@ -5,12 +5,13 @@
 -- Only these three functions leave that path, for one statement that holds the application's SQL or fires
 -- its triggers. In pgdue's part of such a statement a built-in either has exactly its arguments' types,
 -- and so cannot be outdone, or is written with its schema: pg_catalog.unnest.
+-- A handler's path leaves pg_catalog out. It is then searched first, and yet is not where a call's CREATE TABLE goes.
 
 -- The first value that the statement gives, of the type of "result". The input is its $1.
 CREATE FUNCTION due._query(path text, statement text, input anyelement, INOUT result anycompatible)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    path := set_config('search_path', 'pg_catalog, ' || path || ', pg_temp', true);
+    path := set_config('search_path', coalesce(path, 'pg_catalog') || ', pg_temp', true);
     EXECUTE statement INTO result USING input;
 END $$;
 
@@ -18,7 +19,7 @@ END $$;
 CREATE FUNCTION due._execute(path text, statement text, input anyelement, OUT changed bigint)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    path := set_config('search_path', 'pg_catalog, ' || path || ', pg_temp', true);
+    path := set_config('search_path', coalesce(path, 'pg_catalog') || ', pg_temp', true);
     EXECUTE statement USING input;
     GET DIAGNOSTICS changed = ROW_COUNT;
 END $$;
@@ -30,7 +31,7 @@ DECLARE
     results refcursor;
 BEGIN
     passed := 0;
-    path := set_config('search_path', 'pg_catalog, ' || path || ', pg_temp', true);
+    path := set_config('search_path', coalesce(path, 'pg_catalog') || ', pg_temp', true);
     OPEN results NO SCROLL FOR EXECUTE statement USING input;
     LOOP
         MOVE results;

@@ -384,6 +384,10 @@ BEGIN
     passing := '{}';
     failing := '{}';
     BEGIN
+        -- A call may look for its task, and must find it finished, as it would in due._settle.
+        PERFORM set_config('due.settling', 'on', true);
+        PERFORM due._finish(h, runs, false, clock_timestamp());
+        PERFORM set_config('due.settling', '', true);
         IF h.kind = 'cancel' THEN
             PERFORM due._cancel(h, runs);
         END IF;
@@ -1158,7 +1162,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     named   text := substring(call FROM '^(?:"[^"]*"|[^"(])*');
     parts   text[] := parse_ident(named);
-    schemas name[] := due._query(path, 'SELECT current_schemas(false)', 0, NULL::name[]);
+    schemas name[] := due._query(path, 'SELECT current_schemas(true)', 0, NULL::name[]);
     meant   text;
 BEGIN
     IF substr(call, length(named) + 1) !~ E'^(\\(\\s*\\))?$' THEN
@@ -1216,12 +1220,15 @@ END $$;
 CREATE FUNCTION due._resolve(h due.handlers, was due.handlers, schemas name[]) RETURNS due.handlers
 LANGUAGE plpgsql AS $$
 DECLARE
-    path text := (SELECT coalesce(string_agg(quote_ident(name), ', '), 'pg_catalog') FROM unnest(schemas) AS name WHERE name !~ '^pg_temp');
+    path text := (SELECT string_agg(quote_ident(name), ', ') FROM unnest(schemas) AS name WHERE name !~ '^pg_');
 BEGIN
     h._search_path := coalesce(was._search_path, path);
     IF (h.condition, h.also_set, h.data) IS DISTINCT FROM (was.condition, was.also_set, was.data)
        AND NOT starts_with(h._search_path || ',', path || ',') THEN
         h._search_path := path || ', ' || h._search_path;
+    ELSIF (h.target, h.call) IS DISTINCT FROM (was.target, was.call) AND path <> h._search_path THEN
+        -- For the names in the function's body and the table's triggers. At the end, it changes the meaning of no other.
+        h._search_path := h._search_path || ', ' || path;
     END IF;
 
     h._target := CASE WHEN h.target = was.target AND to_regclass(was._target) IS NOT NULL THEN was._target
@@ -1667,12 +1674,13 @@ END $$;
 -- Only these three functions leave that path, for one statement that holds the application's SQL or fires
 -- its triggers. In pgdue's part of such a statement a built-in either has exactly its arguments' types,
 -- and so cannot be outdone, or is written with its schema: pg_catalog.unnest.
+-- A handler's path leaves pg_catalog out. It is then searched first, and yet is not where a call's CREATE TABLE goes.
 
 -- The first value that the statement gives, of the type of "result". The input is its $1.
 CREATE FUNCTION due._query(path text, statement text, input anyelement, INOUT result anycompatible)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    path := set_config('search_path', 'pg_catalog, ' || path || ', pg_temp', true);
+    path := set_config('search_path', coalesce(path, 'pg_catalog') || ', pg_temp', true);
     EXECUTE statement INTO result USING input;
 END $$;
 
@@ -1680,7 +1688,7 @@ END $$;
 CREATE FUNCTION due._execute(path text, statement text, input anyelement, OUT changed bigint)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    path := set_config('search_path', 'pg_catalog, ' || path || ', pg_temp', true);
+    path := set_config('search_path', coalesce(path, 'pg_catalog') || ', pg_temp', true);
     EXECUTE statement USING input;
     GET DIAGNOSTICS changed = ROW_COUNT;
 END $$;
@@ -1692,7 +1700,7 @@ DECLARE
     results refcursor;
 BEGIN
     passed := 0;
-    path := set_config('search_path', 'pg_catalog, ' || path || ', pg_temp', true);
+    path := set_config('search_path', coalesce(path, 'pg_catalog') || ', pg_temp', true);
     OPEN results NO SCROLL FOR EXECUTE statement USING input;
     LOOP
         MOVE results;
