@@ -222,3 +222,14 @@ func TestDrainNamesWhatItLeaves(t *testing.T) {
 	}
 	s.Want("3|no such function here", `SELECT sum(due), max(problem) FROM due.status`)
 }
+
+func TestAnEditFromAnotherPathLeavesTheOtherNamesTheirMeaning(t *testing.T) {
+	s := newShop(t)
+	s.Exec(`CREATE SCHEMA eu; CREATE TABLE eu.payments AS SELECT 1 AS paid, 5 AS shelf; CREATE TABLE payments AS SELECT 2 AS paid, 7 AS shelf`)
+	s.Exec(`SET LOCAL search_path = eu, public;
+		UPDATE due.handlers SET condition = 'id NOT IN (SELECT paid FROM payments)' WHERE name = 'cancel'`)
+	s.Exec(`UPDATE due.handlers SET also_set = 'product = (SELECT shelf FROM payments)' WHERE name = 'cancel'`)
+	s.order(2, "cancel")
+	s.drain(nil)
+	s.Want("1|unpaid|1\n2|cancelled|7", `SELECT * FROM orders ORDER BY id`)
+}

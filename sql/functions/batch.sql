@@ -5,14 +5,14 @@ CREATE FUNCTION due._prepare(h due.handlers, runs due._run[], careful boolean, t
 RETURNS due._run[] LANGUAGE plpgsql AS $$
 BEGIN
     IF h.kind = 'remind' THEN
-        runs := due._screen(h, due._check_statement(h, false), runs, time_limit);
+        runs := due._check(h, runs, time_limit);
     ELSIF h.kind = 'cancel' THEN
         IF careful THEN
             -- Only errors count from this pass. Any other answer waits for the row's lock.
             runs := ARRAY(
                 SELECT CASE WHEN (screened).answer IN ('dead', 'failed') THEN screened ELSE run END
                 FROM (SELECT unnest(runs) AS run,
-                             unnest(due._screen(h, due._check_statement(h, false), runs, time_limit)) AS screened) AS pairs);
+                             unnest(due._check(h, runs, time_limit)) AS screened) AS pairs);
         END IF;
         runs := due._lock_and_check(h, runs);
     END IF;
@@ -105,7 +105,7 @@ BEGIN
     parents := CASE WHEN traced THEN due._traceparents(runs) END;
     ran := due._run_inside(h, runs, careful, '40 ms', CASE WHEN alone THEN now() + h.timeout END);
     -- The commit would run these with no timeout.
-    PERFORM due._execute(h._search_path, 'SET CONSTRAINTS ALL IMMEDIATE', 0);
+    PERFORM due._execute(due._path(h, '_call'), 'SET CONSTRAINTS ALL IMMEDIATE', 0);
     PERFORM due._spend_allowance(h, ran.actions);
 
     IF (ran.first_left).id IS NOT NULL THEN

@@ -41,7 +41,7 @@ DECLARE
     results jsonb[];
 BEGIN
     PERFORM due._wait_for_turn_to_call(h);
-    results := due._query(h._search_path, 'SELECT ARRAY(' || due._call_statement(h) || ')', runs, results);
+    results := due._query(due._path(h, '_call'), 'SELECT ARRAY(' || due._call_statement(h) || ')', runs, results);
     IF array_remove(results, NULL) <> '{}' THEN
         PERFORM due._record_results(runs, results, finished);
     END IF;

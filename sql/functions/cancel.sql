@@ -22,9 +22,9 @@ DECLARE
 BEGIN
     PERFORM set_config('due.cancelling', pg_trigger_depth()::text, true) WHERE with_timers IS NOT NULL;
     IF with_timers <> statement THEN
-        changed := due._query(h._search_path, with_timers, runs, changed);
+        changed := due._query(due._path(h, 'also_set'), with_timers, runs, changed);
     ELSE
-        changed := due._execute(h._search_path, statement, runs);
+        changed := due._execute(due._path(h, 'also_set'), statement, runs);
     END IF;
     PERFORM set_config('due.cancelling', '', true) WHERE with_timers IS NOT NULL;
 

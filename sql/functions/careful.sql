@@ -4,7 +4,7 @@
 CREATE FUNCTION due._try_deferred_constraints(h due.handlers) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM due._execute(h._search_path, 'SET CONSTRAINTS ALL IMMEDIATE', 0);
+    PERFORM due._execute(due._path(h, '_call'), 'SET CONSTRAINTS ALL IMMEDIATE', 0);
     RAISE SQLSTATE 'DUE00';
 EXCEPTION WHEN SQLSTATE 'DUE00' THEN
     RETURN;
@@ -30,6 +30,7 @@ CREATE FUNCTION due._rehearse(h due.handlers, runs due._run[], room integer, bud
 LANGUAGE plpgsql AS $$
 DECLARE
     statement text := due._call_statement(h);
+    path      text := due._path(h, '_call');
     width     integer := (cardinality(runs) - 1) / least(room, 16) + 1;
     stop_at   timestamptz;
     part      due._run[];
@@ -51,7 +52,7 @@ BEGIN
         stop_at := clock_timestamp() + budget;
         WHILE reached < cardinality(runs) AND (reached = 0 OR clock_timestamp() < stop_at) LOOP
             part := runs[reached + 1 : reached + width];
-            tried := due._try_rows(h._search_path, statement, part);
+            tried := due._try_rows(path, statement, part);
             IF tried.state IS NOT NULL THEN
                 IF tried.state LIKE '42%' AND due._problem(h) IS NOT NULL THEN
                     RAISE USING ERRCODE = tried.state, MESSAGE = tried.message;
@@ -61,7 +62,7 @@ BEGIN
                 reached := reached + 1;
                 -- The error undid the calls before it too.
                 part := part[:tried.passed];
-                unused := CASE WHEN tried.passed > 0 THEN due._execute(h._search_path, statement, part) END;
+                unused := CASE WHEN tried.passed > 0 THEN due._execute(path, statement, part) END;
             END IF;
             passing := passing || part;
             reached := reached + tried.passed;

@@ -88,28 +88,34 @@ BEGIN
 END $$;
 
 -- Runs one of those statements without locks. Where it raises, halving finds the tasks at fault.
-CREATE FUNCTION due._screen(h due.handlers, statement text, runs due._run[], time_limit timestamptz)
+CREATE FUNCTION due._screen(h due.handlers, path text, statement text, runs due._run[], time_limit timestamptz)
 RETURNS due._run[] LANGUAGE plpgsql AS $$
 DECLARE
     half   integer := cardinality(runs) / 2;
     answer due._run;
 BEGIN
-    RETURN due._query(h._search_path, statement, runs, NULL::due._run[]);
+    RETURN due._query(path, statement, runs, NULL::due._run[]);
 EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
     IF due._is_interference(SQLSTATE, time_limit) OR half = 0 AND due._problem(h) IS NOT NULL THEN
         RAISE;
     ELSIF half > 0 THEN
-        RETURN due._screen(h, statement, runs[:half], NULL) || due._screen(h, statement, runs[half + 1:], NULL);
+        RETURN due._screen(h, path, statement, runs[:half], NULL) || due._screen(h, path, statement, runs[half + 1:], NULL);
     END IF;
     answer := due._answer_error(h, runs[1], SQLSTATE, SQLERRM, time_limit);
     RETURN ARRAY[answer];
+END $$;
+
+CREATE FUNCTION due._check(h due.handlers, runs due._run[], time_limit timestamptz) RETURNS due._run[]
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN due._screen(h, due._path(h, 'condition'), due._check_statement(h, false), runs, time_limit);
 END $$;
 
 -- The handler's own SQL is planned as usual, whatever settings the caller has for its own.
 CREATE FUNCTION due._gather_data(h due.handlers, runs due._run[], time_limit timestamptz) RETURNS due._run[]
 LANGUAGE plpgsql SET enable_seqscan = on SET enable_bitmapscan = on SET plan_cache_mode = auto AS $$
 BEGIN
-    RETURN due._screen(h, due._data_statement(h), runs, time_limit);
+    RETURN due._screen(h, due._path(h, 'data'), due._data_statement(h), runs, time_limit);
 END $$;
 
 -- The check of a cancel, which leaves the rows locked.
@@ -119,11 +125,11 @@ DECLARE
     unconditional due.handlers := h;
 BEGIN
     unconditional.condition := NULL;
-    runs := due._query(h._search_path, due._check_statement(unconditional, true), runs, NULL::due._run[]);
+    runs := due._query(due._path(h, 'condition'), due._check_statement(unconditional, true), runs, NULL::due._run[]);
     -- Taking a lock reads the newest version of that row, but not of the tables that a condition
     -- may join. For those it takes a second statement, whose snapshot is younger than the locks.
     IF h.condition IS NOT NULL THEN
-        runs := due._query(h._search_path, due._check_statement(h, false), runs, NULL::due._run[]);
+        runs := due._query(due._path(h, 'condition'), due._check_statement(h, false), runs, NULL::due._run[]);
     END IF;
     RETURN runs;
 END $$;

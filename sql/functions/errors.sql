@@ -32,6 +32,7 @@ CREATE FUNCTION due._verify(h due.handlers, need_rights boolean) RETURNS void
 LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     part text;
+    path text;
     hint text;
 BEGIN
     FOREACH part IN ARRAY array_remove(ARRAY[
@@ -41,7 +42,9 @@ BEGIN
         CASE WHEN h.data IS NOT NULL THEN 'data' END], NULL)
     LOOP
         BEGIN
-            PERFORM due._execute(h._search_path, 'EXPLAIN ' || CASE part
+            path := due._path(h, CASE part WHEN 'status check' THEN 'condition' WHEN 'cancel' THEN 'also_set'
+                                           WHEN 'call' THEN '_call' ELSE part END);
+            PERFORM due._execute(path, 'EXPLAIN ' || CASE part
                 WHEN 'status check' THEN due._check_statement(h, h.kind = 'cancel')
                 WHEN 'cancel' THEN due._cancel_statement(h)
                 WHEN 'call' THEN due._call_statement(h)

@@ -64,7 +64,7 @@ BEGIN
         FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND conkey = ARRAY[attnum]
         WHERE conrelid = h._target::regclass AND contype = 'c' AND attname = h.status_column::name
     LOOP
-        IF NOT due._query(h._search_path, format('SELECT %s FROM %s', rule.test, cancelled), 0, NULL::boolean) THEN
+        IF NOT due._query(due._path(h, '_target'), format('SELECT %s FROM %s', rule.test, cancelled), 0, NULL::boolean) THEN
             RAISE check_violation USING MESSAGE = format('set_status %L %s', h.set_status, rule.flaw);
         END IF;
     END LOOP;
@@ -85,19 +85,12 @@ LANGUAGE plpgsql AS $$
 DECLARE
     path text := (SELECT string_agg(quote_ident(name), ', ') FROM unnest(schemas) AS name WHERE name !~ '^pg_');
 BEGIN
-    h._search_path := coalesce(was._search_path, path);
-    IF (h.condition, h.also_set, h.data) IS DISTINCT FROM (was.condition, was.also_set, was.data)
-       AND NOT starts_with(h._search_path || ',', path || ',') THEN
-        h._search_path := path || ', ' || h._search_path;
-    ELSIF (h.target, h.call) IS DISTINCT FROM (was.target, was.call) AND path <> h._search_path THEN
-        -- For the names in the function's body and the table's triggers. At the end, it changes the meaning of no other.
-        h._search_path := h._search_path || ', ' || path;
-    END IF;
-
     h._target := CASE WHEN h.target = was.target AND to_regclass(was._target) IS NOT NULL THEN was._target
                       WHEN h.target IS NOT NULL THEN due._qualified_table(h.target, path) END;
     h._call := CASE WHEN h.call = was.call AND was.problem IS NULL THEN was._call
                     WHEN h.call IS NOT NULL THEN due._qualified_call(h.call, path) END;
+    SELECT jsonb_object_agg(key, CASE WHEN value = to_jsonb(was) ->> key THEN was._paths ->> key ELSE path END) INTO h._paths
+    FROM jsonb_each_text(to_jsonb(h)) WHERE key IN ('_target', 'condition', 'also_set', '_call', 'data') AND value IS NOT NULL;
 
     -- Left out on a table that has a status, it would remind about paid orders too.
     IF h.kind = 'remind' AND h.when_status IS NULL AND h.condition IS NULL AND EXISTS (

@@ -7,6 +7,12 @@
 -- and so cannot be outdone, or is written with its schema: pg_catalog.unnest.
 -- A handler's path leaves pg_catalog out. It is then searched first, and yet is not where a call's CREATE TABLE goes.
 
+-- The path for one part of a handler: the one that it was given under, and then the target's, for its triggers.
+CREATE FUNCTION due._path(h due.handlers, part text) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT nullif(concat_ws(', ', h._paths ->> part, h._paths ->> '_target'), '')
+$$;
+
 -- The first value that the statement gives, of the type of "result". The input is its $1.
 CREATE FUNCTION due._query(path text, statement text, input anyelement, INOUT result anycompatible)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

@@ -22,7 +22,7 @@ BEGIN
         CONTINUE WHEN runs = '{}';
         max_rows := max_rows - cardinality(runs);
         IF h._target IS NOT NULL THEN
-            runs := due._screen(h, due._check_statement(h, false), runs, NULL);
+            runs := due._check(h, runs, NULL);
         END IF;
         RETURN QUERY
         SELECT r.id, r.key, r.run_at, r.answer,

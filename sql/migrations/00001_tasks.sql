@@ -66,7 +66,7 @@ CREATE TABLE due.handlers (
     _key_name          text,
     _key_number        smallint,
     _call              text,
-    _search_path       text,
+    _paths             jsonb, -- the search_path that each was given under
     _revision          bigint           NOT NULL DEFAULT 0
 );
 

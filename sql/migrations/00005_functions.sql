@@ -130,14 +130,14 @@ CREATE FUNCTION due._prepare(h due.handlers, runs due._run[], careful boolean, t
 RETURNS due._run[] LANGUAGE plpgsql AS $$
 BEGIN
     IF h.kind = 'remind' THEN
-        runs := due._screen(h, due._check_statement(h, false), runs, time_limit);
+        runs := due._check(h, runs, time_limit);
     ELSIF h.kind = 'cancel' THEN
         IF careful THEN
             -- Only errors count from this pass. Any other answer waits for the row's lock.
             runs := ARRAY(
                 SELECT CASE WHEN (screened).answer IN ('dead', 'failed') THEN screened ELSE run END
                 FROM (SELECT unnest(runs) AS run,
-                             unnest(due._screen(h, due._check_statement(h, false), runs, time_limit)) AS screened) AS pairs);
+                             unnest(due._check(h, runs, time_limit)) AS screened) AS pairs);
         END IF;
         runs := due._lock_and_check(h, runs);
     END IF;
@@ -230,7 +230,7 @@ BEGIN
     parents := CASE WHEN traced THEN due._traceparents(runs) END;
     ran := due._run_inside(h, runs, careful, '40 ms', CASE WHEN alone THEN now() + h.timeout END);
     -- The commit would run these with no timeout.
-    PERFORM due._execute(h._search_path, 'SET CONSTRAINTS ALL IMMEDIATE', 0);
+    PERFORM due._execute(due._path(h, '_call'), 'SET CONSTRAINTS ALL IMMEDIATE', 0);
     PERFORM due._spend_allowance(h, ran.actions);
 
     IF (ran.first_left).id IS NOT NULL THEN
@@ -289,7 +289,7 @@ DECLARE
     results jsonb[];
 BEGIN
     PERFORM due._wait_for_turn_to_call(h);
-    results := due._query(h._search_path, 'SELECT ARRAY(' || due._call_statement(h) || ')', runs, results);
+    results := due._query(due._path(h, '_call'), 'SELECT ARRAY(' || due._call_statement(h) || ')', runs, results);
     IF array_remove(results, NULL) <> '{}' THEN
         PERFORM due._record_results(runs, results, finished);
     END IF;
@@ -321,9 +321,9 @@ DECLARE
 BEGIN
     PERFORM set_config('due.cancelling', pg_trigger_depth()::text, true) WHERE with_timers IS NOT NULL;
     IF with_timers <> statement THEN
-        changed := due._query(h._search_path, with_timers, runs, changed);
+        changed := due._query(due._path(h, 'also_set'), with_timers, runs, changed);
     ELSE
-        changed := due._execute(h._search_path, statement, runs);
+        changed := due._execute(due._path(h, 'also_set'), statement, runs);
     END IF;
     PERFORM set_config('due.cancelling', '', true) WHERE with_timers IS NOT NULL;
 
@@ -348,7 +348,7 @@ END $$;
 CREATE FUNCTION due._try_deferred_constraints(h due.handlers) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM due._execute(h._search_path, 'SET CONSTRAINTS ALL IMMEDIATE', 0);
+    PERFORM due._execute(due._path(h, '_call'), 'SET CONSTRAINTS ALL IMMEDIATE', 0);
     RAISE SQLSTATE 'DUE00';
 EXCEPTION WHEN SQLSTATE 'DUE00' THEN
     RETURN;
@@ -374,6 +374,7 @@ CREATE FUNCTION due._rehearse(h due.handlers, runs due._run[], room integer, bud
 LANGUAGE plpgsql AS $$
 DECLARE
     statement text := due._call_statement(h);
+    path      text := due._path(h, '_call');
     width     integer := (cardinality(runs) - 1) / least(room, 16) + 1;
     stop_at   timestamptz;
     part      due._run[];
@@ -395,7 +396,7 @@ BEGIN
         stop_at := clock_timestamp() + budget;
         WHILE reached < cardinality(runs) AND (reached = 0 OR clock_timestamp() < stop_at) LOOP
             part := runs[reached + 1 : reached + width];
-            tried := due._try_rows(h._search_path, statement, part);
+            tried := due._try_rows(path, statement, part);
             IF tried.state IS NOT NULL THEN
                 IF tried.state LIKE '42%' AND due._problem(h) IS NOT NULL THEN
                     RAISE USING ERRCODE = tried.state, MESSAGE = tried.message;
@@ -405,7 +406,7 @@ BEGIN
                 reached := reached + 1;
                 -- The error undid the calls before it too.
                 part := part[:tried.passed];
-                unused := CASE WHEN tried.passed > 0 THEN due._execute(h._search_path, statement, part) END;
+                unused := CASE WHEN tried.passed > 0 THEN due._execute(path, statement, part) END;
             END IF;
             passing := passing || part;
             reached := reached + tried.passed;
@@ -569,28 +570,34 @@ BEGIN
 END $$;
 
 -- Runs one of those statements without locks. Where it raises, halving finds the tasks at fault.
-CREATE FUNCTION due._screen(h due.handlers, statement text, runs due._run[], time_limit timestamptz)
+CREATE FUNCTION due._screen(h due.handlers, path text, statement text, runs due._run[], time_limit timestamptz)
 RETURNS due._run[] LANGUAGE plpgsql AS $$
 DECLARE
     half   integer := cardinality(runs) / 2;
     answer due._run;
 BEGIN
-    RETURN due._query(h._search_path, statement, runs, NULL::due._run[]);
+    RETURN due._query(path, statement, runs, NULL::due._run[]);
 EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
     IF due._is_interference(SQLSTATE, time_limit) OR half = 0 AND due._problem(h) IS NOT NULL THEN
         RAISE;
     ELSIF half > 0 THEN
-        RETURN due._screen(h, statement, runs[:half], NULL) || due._screen(h, statement, runs[half + 1:], NULL);
+        RETURN due._screen(h, path, statement, runs[:half], NULL) || due._screen(h, path, statement, runs[half + 1:], NULL);
     END IF;
     answer := due._answer_error(h, runs[1], SQLSTATE, SQLERRM, time_limit);
     RETURN ARRAY[answer];
+END $$;
+
+CREATE FUNCTION due._check(h due.handlers, runs due._run[], time_limit timestamptz) RETURNS due._run[]
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN due._screen(h, due._path(h, 'condition'), due._check_statement(h, false), runs, time_limit);
 END $$;
 
 -- The handler's own SQL is planned as usual, whatever settings the caller has for its own.
 CREATE FUNCTION due._gather_data(h due.handlers, runs due._run[], time_limit timestamptz) RETURNS due._run[]
 LANGUAGE plpgsql SET enable_seqscan = on SET enable_bitmapscan = on SET plan_cache_mode = auto AS $$
 BEGIN
-    RETURN due._screen(h, due._data_statement(h), runs, time_limit);
+    RETURN due._screen(h, due._path(h, 'data'), due._data_statement(h), runs, time_limit);
 END $$;
 
 -- The check of a cancel, which leaves the rows locked.
@@ -600,11 +607,11 @@ DECLARE
     unconditional due.handlers := h;
 BEGIN
     unconditional.condition := NULL;
-    runs := due._query(h._search_path, due._check_statement(unconditional, true), runs, NULL::due._run[]);
+    runs := due._query(due._path(h, 'condition'), due._check_statement(unconditional, true), runs, NULL::due._run[]);
     -- Taking a lock reads the newest version of that row, but not of the tables that a condition
     -- may join. For those it takes a second statement, whose snapshot is younger than the locks.
     IF h.condition IS NOT NULL THEN
-        runs := due._query(h._search_path, due._check_statement(h, false), runs, NULL::due._run[]);
+        runs := due._query(due._path(h, 'condition'), due._check_statement(h, false), runs, NULL::due._run[]);
     END IF;
     RETURN runs;
 END $$;
@@ -1042,6 +1049,7 @@ CREATE FUNCTION due._verify(h due.handlers, need_rights boolean) RETURNS void
 LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     part text;
+    path text;
     hint text;
 BEGIN
     FOREACH part IN ARRAY array_remove(ARRAY[
@@ -1051,7 +1059,9 @@ BEGIN
         CASE WHEN h.data IS NOT NULL THEN 'data' END], NULL)
     LOOP
         BEGIN
-            PERFORM due._execute(h._search_path, 'EXPLAIN ' || CASE part
+            path := due._path(h, CASE part WHEN 'status check' THEN 'condition' WHEN 'cancel' THEN 'also_set'
+                                           WHEN 'call' THEN '_call' ELSE part END);
+            PERFORM due._execute(path, 'EXPLAIN ' || CASE part
                 WHEN 'status check' THEN due._check_statement(h, h.kind = 'cancel')
                 WHEN 'cancel' THEN due._cancel_statement(h)
                 WHEN 'call' THEN due._call_statement(h)
@@ -1201,7 +1211,7 @@ BEGIN
         FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND conkey = ARRAY[attnum]
         WHERE conrelid = h._target::regclass AND contype = 'c' AND attname = h.status_column::name
     LOOP
-        IF NOT due._query(h._search_path, format('SELECT %s FROM %s', rule.test, cancelled), 0, NULL::boolean) THEN
+        IF NOT due._query(due._path(h, '_target'), format('SELECT %s FROM %s', rule.test, cancelled), 0, NULL::boolean) THEN
             RAISE check_violation USING MESSAGE = format('set_status %L %s', h.set_status, rule.flaw);
         END IF;
     END LOOP;
@@ -1222,19 +1232,12 @@ LANGUAGE plpgsql AS $$
 DECLARE
     path text := (SELECT string_agg(quote_ident(name), ', ') FROM unnest(schemas) AS name WHERE name !~ '^pg_');
 BEGIN
-    h._search_path := coalesce(was._search_path, path);
-    IF (h.condition, h.also_set, h.data) IS DISTINCT FROM (was.condition, was.also_set, was.data)
-       AND NOT starts_with(h._search_path || ',', path || ',') THEN
-        h._search_path := path || ', ' || h._search_path;
-    ELSIF (h.target, h.call) IS DISTINCT FROM (was.target, was.call) AND path <> h._search_path THEN
-        -- For the names in the function's body and the table's triggers. At the end, it changes the meaning of no other.
-        h._search_path := h._search_path || ', ' || path;
-    END IF;
-
     h._target := CASE WHEN h.target = was.target AND to_regclass(was._target) IS NOT NULL THEN was._target
                       WHEN h.target IS NOT NULL THEN due._qualified_table(h.target, path) END;
     h._call := CASE WHEN h.call = was.call AND was.problem IS NULL THEN was._call
                     WHEN h.call IS NOT NULL THEN due._qualified_call(h.call, path) END;
+    SELECT jsonb_object_agg(key, CASE WHEN value = to_jsonb(was) ->> key THEN was._paths ->> key ELSE path END) INTO h._paths
+    FROM jsonb_each_text(to_jsonb(h)) WHERE key IN ('_target', 'condition', 'also_set', '_call', 'data') AND value IS NOT NULL;
 
     -- Left out on a table that has a status, it would remind about paid orders too.
     IF h.kind = 'remind' AND h.when_status IS NULL AND h.condition IS NULL AND EXISTS (
@@ -1676,6 +1679,12 @@ END $$;
 -- and so cannot be outdone, or is written with its schema: pg_catalog.unnest.
 -- A handler's path leaves pg_catalog out. It is then searched first, and yet is not where a call's CREATE TABLE goes.
 
+-- The path for one part of a handler: the one that it was given under, and then the target's, for its triggers.
+CREATE FUNCTION due._path(h due.handlers, part text) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT nullif(concat_ws(', ', h._paths ->> part, h._paths ->> '_target'), '')
+$$;
+
 -- The first value that the statement gives, of the type of "result". The input is its $1.
 CREATE FUNCTION due._query(path text, statement text, input anyelement, INOUT result anycompatible)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -1752,7 +1761,7 @@ BEGIN
         CONTINUE WHEN runs = '{}';
         max_rows := max_rows - cardinality(runs);
         IF h._target IS NOT NULL THEN
-            runs := due._screen(h, due._check_statement(h, false), runs, NULL);
+            runs := due._check(h, runs, NULL);
         END IF;
         RETURN QUERY
         SELECT r.id, r.key, r.run_at, r.answer,
