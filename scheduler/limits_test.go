@@ -153,6 +153,28 @@ func TestOrderedDeliveriesKeepEachKeysOrderThroughRetries(t *testing.T) {
 	s.WaitFor("done|300", outcomes)
 }
 
+func TestOtherKeysPassALongLineOfOneKey(t *testing.T) {
+	for _, handler := range []string{"note", "send"} {
+		t.Run(handler, func(t *testing.T) {
+			s := newShop(t)
+			// Parking a task leaves a mark among the calls, so that the order of the two can be seen.
+			s.Exec(`UPDATE due.handlers SET ordered = true;
+				CREATE FUNCTION mark() RETURNS trigger LANGUAGE plpgsql AS $$
+					BEGIN INSERT INTO public.calls (key) VALUES ('last is held'); RETURN NULL; END $$;
+				CREATE TRIGGER mark AFTER UPDATE OF _held ON due.tasks FOR EACH ROW WHEN (new.id = 30000) EXECUTE FUNCTION mark()`)
+			s.Exec(`INSERT INTO due.tasks (handler, key) SELECT $1, CASE WHEN i <= 30000 THEN 'hot' ELSE 'other' END
+				FROM generate_series(1, 30002) i`, handler)
+			s.start(succeed)
+
+			s.WaitFor("1", `SELECT count(*) FROM calls WHERE key = 'last is held'`)
+			s.Want("30001", `SELECT min(id) FROM due.history WHERE key = 'other' AND finished_at < (SELECT at FROM calls WHERE key = 'last is held')`)
+			s.WaitFor("t", `SELECT count(*) FILTER (WHERE key = 'other') = 2 AND count(*) > 100 FROM due.history`)
+			s.Want("0", `SELECT count(*) FROM (SELECT id, lag(id) OVER (PARTITION BY key ORDER BY finished_at) AS before FROM due.history) AS turns
+				WHERE id <> before + 1`)
+		})
+	}
+}
+
 func TestARetryHoldsBackOnlyItsKey(t *testing.T) {
 	s := newShop(t)
 	s.Exec(`UPDATE due.handlers SET ordered = true, backoff = '1 hour' WHERE name = 'note';

@@ -23,6 +23,7 @@ const maxBreather = 8 * time.Millisecond
 // progress is due._progress.
 type progress struct {
 	Picked int
+	Held   int
 	NextAt pgtype.Timestamptz
 	NextID int64
 	Halt   string
@@ -33,11 +34,11 @@ type progress struct {
 }
 
 const selectProgress = `
-	SELECT picked, next_at, coalesce(next_id, 0), coalesce(halt, ''), coalesce(rest, '0'), coalesce(took, '0'),
+	SELECT picked, coalesce(held, 0), next_at, coalesce(next_id, 0), coalesce(halt, ''), coalesce(rest, '0'), coalesce(took, '0'),
 	       coalesce(slots, -1), coalesce(tally, '{}') FROM `
 
 func (p *progress) scan(row pgx.Row) error {
-	return row.Scan(&p.Picked, &p.NextAt, &p.NextID, &p.Halt, &p.Rest, &p.Took, &p.Slots, &p.Tally)
+	return row.Scan(&p.Picked, &p.Held, &p.NextAt, &p.NextID, &p.Halt, &p.Rest, &p.Took, &p.Slots, &p.Tally)
 }
 
 // progressed takes in the result of a batch or a claim. The caller holds the lock.
@@ -69,6 +70,12 @@ func (r *runner) progressed(def *definition, s scan, ran plan, result *progress)
 	}
 	if def.Ordered && result.Picked > 0 {
 		r.queues.restart()
+	}
+	if r.backlog && !result.metCrowd() {
+		r.backlogAt.Store(new(time.Now()))
+	}
+	if def.Ordered && result.Halt == "" {
+		r.watchForCrowd(def, s, result)
 	}
 }
 

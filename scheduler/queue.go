@@ -53,6 +53,7 @@ type queue struct {
 	rewoundAt time.Time
 	// started numbers the scans. What one older than trusted says is out of date.
 	started, trusted int
+	crowd            crowd
 }
 
 // scan is the ticket for one batch or claim.
@@ -60,6 +61,8 @@ type scan struct {
 	priority int
 	from     position
 	number   int
+	// beyondCrowd says that it left out the front of the queue.
+	beyondCrowd bool
 }
 
 // queues is indexed by priority, highest first.
@@ -103,12 +106,12 @@ func (qs *queues) begin(priority int, now time.Time) scan {
 		q.next, q.sighted = q.sighted, position{}
 		q.rewoundAt, q.trusted = now, q.started
 	}
-	return scan{priority: priority, from: q.next, number: q.started}
+	return q.crowd.around(scan{priority: priority, from: q.next, number: q.started})
 }
 
 // advance moves past what a scan has dealt with.
 func (qs *queues) advance(s scan, next position) {
-	if q := qs.of(s.priority); s.number >= q.trusted {
+	if q := qs.of(s.priority); s.number >= q.trusted && !s.beyondCrowd {
 		q.next, q.trusted = next, s.number
 	}
 }
@@ -116,7 +119,7 @@ func (qs *queues) advance(s scan, next position) {
 // retreat makes the next scan start no later than at, where a scan left tasks undone.
 func (qs *queues) retreat(s scan, at position) {
 	q := qs.of(s.priority)
-	if s.number >= q.trusted {
+	if s.number >= q.trusted && !s.beyondCrowd {
 		q.next = at
 	}
 	q.next, q.trusted = earlier(q.next, at), q.started+1

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -25,6 +26,8 @@ type session struct {
 	ticker       ticker
 	workers      workerPool
 	connections  batchConnections
+	// backlogAt is when a batch or a claim of any handler last left overdue tasks that could run.
+	backlogAt atomic.Pointer[time.Time]
 
 	// fail ends the session without waiting for its work.
 	fail context.CancelCauseFunc
@@ -67,6 +70,7 @@ func newSession(scheduler *Scheduler) *session {
 	s.lease.session, s.roster.session, s.poller.session = s, s, s
 	s.lease.takeOver, s.roster.wake, s.poller.nudge = newSignal(), newSignal(), newSignal()
 	s.poller.lastSweep.Store(&sweep{})
+	s.backlogAt.Store(&time.Time{})
 	s.ticker = ticker{session: s, wake: newSignal(), zones: map[string]*time.Location{}}
 	s.workers.free = s.config.Workers
 	s.connections = newBatchConnections(s.config.MaxConns)

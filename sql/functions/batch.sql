@@ -95,10 +95,12 @@ BEGIN
     runs := picked.runs;
     progress := picked.progress;
     IF runs = '{}' THEN
+        progress.took := clock_timestamp() - started;
         RETURN progress;
     END IF;
 
-    picked_at := clock_timestamp();
+    -- The time of a scan says nothing of the size of a batch, unless it had tasks to hold.
+    picked_at := CASE WHEN progress.held > 0 THEN started ELSE clock_timestamp() END;
     IF crowded THEN
         PERFORM set_config('due.crowded', 'true', true);
     END IF;

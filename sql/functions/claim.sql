@@ -34,6 +34,7 @@ BEGIN
     progress := picked.progress;
     progress.slots := slots;
     IF runs = '{}' THEN
+        progress.took := clock_timestamp() - started;
         RETURN progress;
     END IF;
 

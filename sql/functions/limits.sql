@@ -7,7 +7,7 @@ $$;
 
 CREATE FUNCTION due._halt(reason text, rest interval DEFAULT NULL) RETURNS due._progress
 LANGUAGE sql IMMUTABLE AS $$
-    SELECT ROW(0, NULL, NULL, reason, rest, NULL, NULL, NULL)::due._progress
+    SELECT ROW(0, NULL, NULL, NULL, reason, rest, NULL, NULL, NULL)::due._progress
 $$;
 
 -- Opens a batch or a claim: gives the handler and how many tasks it may take, or a refusal.

@@ -27,6 +27,26 @@ BEGIN
     RETURN runs;
 END $$;
 
+-- The first place from here on that is not taken by a key which crowds the queue. It only reads,
+-- and so passes tasks far faster than they can be held.
+CREATE FUNCTION due._end_of_crowd(name text, queue integer, from_at timestamptz, from_id bigint, OUT end_at timestamptz, OUT end_id bigint)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
+SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    WITH queued AS NOT MATERIALIZED (
+        SELECT run_at, id, key FROM due.tasks
+        WHERE handler = name COLLATE "C" AND priority = queue AND _daemon IS NULL AND _held IS NULL
+          AND (run_at, id) >= (from_at, from_id) AND run_at <= now())
+    SELECT run_at, id INTO end_at, end_id FROM queued
+    WHERE (key = ANY (ARRAY(SELECT key FROM (SELECT key FROM queued ORDER BY run_at, id LIMIT 200) AS next
+                            GROUP BY key HAVING count(*) >= 10))) IS NOT TRUE
+    ORDER BY run_at, id LIMIT 1;
+    IF NOT FOUND THEN
+        end_at := now();
+        end_id := 0;
+    END IF;
+END $$;
+
 CREATE FUNCTION due._release_keys(name text, keys text[]) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE

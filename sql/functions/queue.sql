@@ -79,6 +79,7 @@ BEGIN
     END IF;
     IF h.ordered THEN
         runs := due._hold_followers(h, runs);
+        progress.held := progress.picked - cardinality(runs);
     END IF;
 END $$;
 

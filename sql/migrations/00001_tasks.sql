@@ -238,6 +238,7 @@ CREATE TYPE due._run AS (
 -- What a batch or a claim tells the daemon.
 CREATE TYPE due._progress AS (
     picked   integer,
+    held     integer,     -- of those, how many must wait for an earlier task of their key
     next_at  timestamptz, -- with next_id, where this queue goes on; null if it is empty
     next_id  bigint,
     halt     text,        -- why it did less than it was asked to

@@ -220,10 +220,12 @@ BEGIN
     runs := picked.runs;
     progress := picked.progress;
     IF runs = '{}' THEN
+        progress.took := clock_timestamp() - started;
         RETURN progress;
     END IF;
 
-    picked_at := clock_timestamp();
+    -- The time of a scan says nothing of the size of a batch, unless it had tasks to hold.
+    picked_at := CASE WHEN progress.held > 0 THEN started ELSE clock_timestamp() END;
     IF crowded THEN
         PERFORM set_config('due.crowded', 'true', true);
     END IF;
@@ -654,6 +656,7 @@ BEGIN
     progress := picked.progress;
     progress.slots := slots;
     IF runs = '{}' THEN
+        progress.took := clock_timestamp() - started;
         RETURN progress;
     END IF;
 
@@ -1450,7 +1453,7 @@ $$;
 
 CREATE FUNCTION due._halt(reason text, rest interval DEFAULT NULL) RETURNS due._progress
 LANGUAGE sql IMMUTABLE AS $$
-    SELECT ROW(0, NULL, NULL, reason, rest, NULL, NULL, NULL)::due._progress
+    SELECT ROW(0, NULL, NULL, NULL, reason, rest, NULL, NULL, NULL)::due._progress
 $$;
 
 -- Opens a batch or a claim: gives the handler and how many tasks it may take, or a refusal.
@@ -1626,6 +1629,26 @@ BEGIN
           FROM (SELECT unnest(runs) AS run) AS listed) AS judged;
     UPDATE due.tasks SET _held = true WHERE ctid = ANY (followers);
     RETURN runs;
+END $$;
+
+-- The first place from here on that is not taken by a key which crowds the queue. It only reads,
+-- and so passes tasks far faster than they can be held.
+CREATE FUNCTION due._end_of_crowd(name text, queue integer, from_at timestamptz, from_id bigint, OUT end_at timestamptz, OUT end_id bigint)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
+SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    WITH queued AS NOT MATERIALIZED (
+        SELECT run_at, id, key FROM due.tasks
+        WHERE handler = name COLLATE "C" AND priority = queue AND _daemon IS NULL AND _held IS NULL
+          AND (run_at, id) >= (from_at, from_id) AND run_at <= now())
+    SELECT run_at, id INTO end_at, end_id FROM queued
+    WHERE (key = ANY (ARRAY(SELECT key FROM (SELECT key FROM queued ORDER BY run_at, id LIMIT 200) AS next
+                            GROUP BY key HAVING count(*) >= 10))) IS NOT TRUE
+    ORDER BY run_at, id LIMIT 1;
+    IF NOT FOUND THEN
+        end_at := now();
+        end_id := 0;
+    END IF;
 END $$;
 
 CREATE FUNCTION due._release_keys(name text, keys text[]) RETURNS void
@@ -1856,6 +1879,7 @@ BEGIN
     END IF;
     IF h.ordered THEN
         runs := due._hold_followers(h, runs);
+        progress.held := progress.picked - cardinality(runs);
     END IF;
 END $$;
 
