@@ -13,8 +13,11 @@ var operating = section{"operating", "Dashboard, commands and metrics, with 10 m
 	looking("pages-many-handlers", ", with 1,000 handlers", 1000),
 	{
 		name:   "open-dashboard",
-		series: []series{{pgdue.name, pgdue, watched}},
-		rows:   []row{{title: "Cancel 2 million orders with the overview open", metric: rate, before: restingRate, goal: times(0.95)}},
+		series: []series{{pgdue.name, pgdue, watched}, {"closed", pgdue, unwatched}},
+		rows: []row{
+			{title: "Cancel 2 million orders with the overview open", metric: rate, before: restingRate, goal: times(0.95)},
+			{title: "The same, beside another drain with it closed", metric: rate, against: []string{"closed"}, goal: times(0.95)},
+		},
 	},
 }}
 

@@ -54,6 +54,20 @@ func watched(t *trial) {
 	t.recordSteps(restingRate, resting)
 }
 
+// unwatched is the same drain with no page open, which would show a cost that lasts between refreshes.
+func unwatched(t *trial) {
+	d := bigBacklog.load(t)
+	_, d.env = t.dashboard()
+	var following sync.WaitGroup
+	t.later(following.Wait)
+	var steps []step
+	following.Go(func() { steps = d.follow() })
+	d.run()
+	following.Wait()
+	d.verify()
+	t.recordSteps(rate, steps)
+}
+
 // follow notes a drain's progress until it ends. Its tasks have the ids from 1, and finish in that order.
 func (d *drain) follow() (steps []step) {
 	for before, since := 0, time.Now(); before < d.tasks; {
