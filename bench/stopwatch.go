@@ -38,13 +38,18 @@ func (t *trial) stopwatch(q querier) *stopwatch {
 		       min(%[3]s)::text, max(%[3]s)::text
 		FROM %[1]s WHERE %[2]s`, s.table, s.pending, s.order, cmp.Or(s.neighbour, "false"))).Scan(&w.head, &w.first, &w.last))
 
-	var err error
-	w.conn, err = pgx.Connect(t.ctx, t.lab.url(t.database, ""))
-	t.check(err)
-	t.later(func() { _ = w.conn.Close(t.ctx) })
-	_, err = w.conn.Exec(t.ctx, `SET enable_seqscan = off; SET enable_sort = off; SET jit = off`)
-	t.check(err)
+	w.conn = t.indexedConn()
 	return w
+}
+
+// indexedConn is a connection whose queries keep to indexes, whatever the statistics of a table that is filling or draining.
+func (t *trial) indexedConn() *pgx.Conn {
+	conn, err := pgx.Connect(t.ctx, t.lab.url(t.database, ""))
+	t.check(err)
+	t.later(func() { _ = conn.Close(t.ctx) })
+	_, err = conn.Exec(t.ctx, `SET enable_seqscan = off; SET enable_sort = off; SET jit = off`)
+	t.check(err)
+	return conn
 }
 
 func (w *stopwatch) wait() time.Duration {

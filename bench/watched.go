@@ -70,9 +70,12 @@ func unwatched(t *trial) {
 
 // follow notes a drain's progress until it ends. Its tasks have the ids from 1, and finish in that order.
 func (d *drain) follow() (steps []step) {
+	conn := d.t.indexedConn()
 	for before, since := 0, time.Now(); before < d.tasks; {
 		d.t.sleep(25 * time.Millisecond)
-		finished, now := d.t.count(`SELECT coalesce(max(id), 0) FROM due.history`), time.Now()
+		var finished int
+		d.t.check(conn.QueryRow(d.t.ctx, `SELECT coalesce(max(id), 0) FROM due.history`).Scan(&finished))
+		now := time.Now()
 		if before > 0 {
 			steps = append(steps, step{spell{since, now}, finished - before})
 		}
