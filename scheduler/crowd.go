@@ -20,6 +20,8 @@ const (
 type crowd struct {
 	end      position
 	returnAt time.Time
+	// searching keeps the batches that end meanwhile from each looking for the end too.
+	searching bool
 }
 
 // around moves a scan past the crowd, unless it is the crowd's turn.
@@ -34,8 +36,11 @@ func (c *crowd) around(s scan) scan {
 func (r *runner) watchForCrowd(def *definition, s scan, result *progress) {
 	c := &r.queues.of(s.priority).crowd
 	switch met := result.metCrowd(); {
+	case c.searching:
 	case met && (s.beyondCrowd || !c.end.known):
+		c.searching = true
 		c.end = r.findEndOfCrowd(s.priority, positionAt(result.NextAt, result.NextID))
+		c.searching = false
 		fallthrough
 	case met:
 		c.returnAt = time.Now().Add(crowdRest * result.Took)
