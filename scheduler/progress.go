@@ -71,11 +71,11 @@ func (r *runner) progressed(def *definition, s scan, ran plan, result *progress)
 	if def.Ordered && result.Picked > 0 {
 		r.queues.restart()
 	}
-	if r.backlog && !result.metCrowd() {
+	if r.backlog && !result.metLine() {
 		r.backlogAt.Store(new(time.Now()))
 	}
 	if def.Ordered && result.Halt == "" {
-		r.watchForCrowd(def, s, result)
+		r.watchForLine(def, s, result)
 	}
 }
 

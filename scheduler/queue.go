@@ -53,7 +53,7 @@ type queue struct {
 	rewoundAt time.Time
 	// started numbers the scans. What one older than trusted says is out of date.
 	started, trusted int
-	crowd            crowd
+	line             line
 }
 
 // scan is the ticket for one batch or claim.
@@ -61,8 +61,8 @@ type scan struct {
 	priority int
 	from     position
 	number   int
-	// beyondCrowd says that it left out the front of the queue.
-	beyondCrowd bool
+	// beyondLine says that it left out the front of the queue.
+	beyondLine bool
 }
 
 // queues is indexed by priority, highest first.
@@ -106,12 +106,12 @@ func (qs *queues) begin(priority int, now time.Time) scan {
 		q.next, q.sighted = q.sighted, position{}
 		q.rewoundAt, q.trusted = now, q.started
 	}
-	return q.crowd.around(scan{priority: priority, from: q.next, number: q.started})
+	return q.line.around(scan{priority: priority, from: q.next, number: q.started})
 }
 
 // advance moves past what a scan has dealt with.
 func (qs *queues) advance(s scan, next position) {
-	if q := qs.of(s.priority); s.number >= q.trusted && !s.beyondCrowd {
+	if q := qs.of(s.priority); s.number >= q.trusted && !s.beyondLine {
 		q.next, q.trusted = next, s.number
 	}
 }
@@ -119,7 +119,7 @@ func (qs *queues) advance(s scan, next position) {
 // retreat makes the next scan start no later than at, where a scan left tasks undone.
 func (qs *queues) retreat(s scan, at position) {
 	q := qs.of(s.priority)
-	if s.number >= q.trusted && !s.beyondCrowd {
+	if s.number >= q.trusted && !s.beyondLine {
 		q.next = at
 	}
 	q.next, q.trusted = earlier(q.next, at), q.started+1

@@ -1631,9 +1631,9 @@ BEGIN
     RETURN runs;
 END $$;
 
--- The first place from here on that is not taken by a key which crowds the queue. It only reads,
+-- The first place from here on that is not taken by a key with a long line of tasks. It only reads,
 -- and so passes tasks far faster than they can be held.
-CREATE FUNCTION due._end_of_crowd(name text, queue integer, from_at timestamptz, from_id bigint, OUT end_at timestamptz, OUT end_id bigint)
+CREATE FUNCTION due._end_of_line(name text, queue integer, from_at timestamptz, from_id bigint, OUT end_at timestamptz, OUT end_id bigint)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
 SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
